@@ -22,9 +22,9 @@ from zarr.codecs import BloscCodec
 from benchmarks import common
 from gffzarr.build import Recipe, build
 from gffzarr.build.tiling import grid_over
+from gffzarr.geo.area import KM_PER_DEGREE
 from gffzarr.schema import DEFAULT_INPUTS, LAYERS, SHARD, TILE
-from gffzarr.sources import planetary
-from gffzarr.sources.area import KM_PER_DEGREE
+from gffzarr.sources.radar import planetary
 from tests.support import climate, providers
 
 PASS = "2022-08-05T16:30"

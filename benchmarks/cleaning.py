@@ -17,10 +17,10 @@ from skimage.filters import rank
 
 from benchmarks.common import stopwatch
 from gffzarr.grid import Grid, Window
+from gffzarr.io.storage import Storage
 from gffzarr.labels import Mosaic, postprocess, postprocess_to
 from gffzarr.labels.outputs import FolderOutput
 from gffzarr.schema import SHARD, TILE
-from gffzarr.store import Storage
 
 
 def speckled(side: int) -> np.ndarray:

@@ -46,7 +46,8 @@ def stopwatch() -> Iterator[Timing]:
 
 def wide_store(rois: int, tiles: int = 550) -> Path:
     """A store with a full-size index, whose cubes are all links to one."""
-    from gffzarr.store import CubeReader, Snapshot, Storage, catalogs, index, layout
+    from gffzarr.io.storage import Storage
+    from gffzarr.store import CubeReader, Snapshot, catalogs, index, layout
     from gffzarr.store.manifest import manifest_key
 
     folder = DATA / f"wide-{rois}x{tiles}"

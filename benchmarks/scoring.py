@@ -11,9 +11,9 @@ from rasterio.windows import Window
 
 import gffzarr
 from benchmarks import common
+from gffzarr.benchmarking.floors import Floor
 from gffzarr.schema import TILE
 from gffzarr.store import Snapshot
-from gffzarr.training.floors import Floor
 
 # About half of all radar is darker than this, so the forecast is speckle: the worst to decode.
 FORECAST = Floor("s1", unit="dB", threshold=-11.0)

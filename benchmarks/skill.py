@@ -53,7 +53,7 @@ def main() -> None:
     }
     with TemporaryDirectory() as scratch:
         out = options.out or Path(scratch, "benchmark")
-        results = gffzarr.training.benchmark(store, out, models, [fold])
+        results = gffzarr.benchmark(store, out, models, [fold])
         reports = {trial.model: trial.report for trial in reversed(results.trials)}
         runs = {
             "in testing": out / "runs" / "utae" / f"fold-{fold}-seed-0",

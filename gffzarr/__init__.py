@@ -20,18 +20,18 @@ _SUBPACKAGES = (
 _NAMES = {
     "GffError": "errors",
     "SampleSpec": "schema",
-    "Store": "facade",
-    "open": "facade",
-    "verify": "verifying",
-    "export": "exporting",
+    "Store": "api",
+    "open": "api",
+    "verify": "ingest",
+    "export": "store",
     "loader": "stream.loading",
     "dataset": "stream.dataset",
     "train": "training",
-    "predict": "training",
-    "benchmark": "training",
+    "predict": "prediction",
+    "benchmark": "benchmarking",
     "evaluate": "scoring",
     "compare": "scoring",
-    "read_forcing": "sources.forcing",
+    "read_forcing": "sources",
 }
 
 

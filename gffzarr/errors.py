@@ -1,4 +1,8 @@
-"""Errors meant for users: one line with the cause and, where there is one, the remedy."""
+"""Errors meant for users: one line with the cause and, where there is one, the remedy.
+
+A message names an argument as Python spells it, in backticks: `overwrite=True`, `units='db'`, or
+`scratch=` for any value. The command line shows its own flag in that place.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -20,6 +24,17 @@ class StoreError(GffError):
 
 class Damaged(StoreError):
     """An object is not as it was written."""
+
+
+class RoiConflict(StoreError):
+    """A store holds an ROI of this id that was made differently. `fact` says how."""
+
+    def __init__(self, fact: str) -> None:
+        super().__init__(fact)
+        self.fact = fact
+
+    def __str__(self) -> str:
+        return f"{self.fact} Use `replace=True` to write it anew, or give the recipe another id."
 
 
 def some(names: Iterable[object], limit: int = 10) -> str:

@@ -8,6 +8,8 @@ from hypothesis import settings
 import gffzarr
 from tests.support import servers
 
+pytest_plugins = ["tests.support.events", "tests.support.runs"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

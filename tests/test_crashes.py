@@ -13,7 +13,8 @@ from distributed import Client, SchedulerPlugin
 
 import gffzarr
 from gffzarr.ingest import opened
-from gffzarr.store import Storage, damage
+from gffzarr.io.storage import Storage
+from gffzarr.store import damage
 from tests.support import crash_jobs, crashes, releases
 
 # SIGKILL points for each job and place; a full disk gets a quarter as many.

@@ -1,7 +1,5 @@
 """A new ROI from the public sources: `build` makes it, and `dry_run` says what that takes."""
 
-from gffzarr.build.building import Built, build
-from gffzarr.build.preview import Preview, dry_run
-from gffzarr.build.recipe import Recipe, Sources
+import lazy_loader
 
-__all__ = ["Built", "Preview", "Recipe", "Sources", "build", "dry_run"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

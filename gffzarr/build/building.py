@@ -9,10 +9,9 @@ from typing import Any
 from gffzarr.build import needs
 from gffzarr.build.planning import Planner
 from gffzarr.build.recipe import Recipe, RecipeSource
-from gffzarr.errors import GffError, InputError, StoreError, redact, some
-from gffzarr.parallel import active_client, progress_bar, run_tasks, workers_see
-from gffzarr.store import Location, Roi, Snapshot, Storage
-from gffzarr.store.jobs import Failure, RoiPlan, attempt, open_for_writing, write_rois
+from gffzarr.errors import GffError, InputError, RoiConflict, redact, some
+from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks, workers_see
+from gffzarr.store import Failure, Roi, RoiPlan, Snapshot, attempt, open_for_writing, write_rois
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +62,7 @@ def build(
                 for name, digest in digests.items()
                 if name not in names and cube.record(name).attributes["recipe_digest"] != digest
             ]:
-                raise StoreError(
-                    f"The store holds {roi} with another {some(changed)}. Use --replace to write "
-                    "it anew, or give the recipe another id."
-                )
+                raise RoiConflict(f"The store holds {roi} with another {some(changed)}.")
     _check_ready(recipe, names, bands)
     plan = Planner(recipe, progress).plan(names, bands, held)
     plan = _with_context(plan, progress)

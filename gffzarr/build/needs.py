@@ -12,9 +12,7 @@ from gffzarr.build.tiling import grid_over
 from gffzarr.build.truth import needs_cover
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid
-from gffzarr.sources import context
-from gffzarr.sources.files import expand
-from gffzarr.sources.options import geotiffs
+from gffzarr.sources import context_layers, expand, geotiffs
 
 Bands = Mapping[str, Sequence[str]]
 STATIC = ("dem", "hand", "worldcover", "jrc_water", "dem_context")
@@ -50,20 +48,20 @@ def context_bounds(recipe: Recipe) -> tuple[float, float, float, float]:
 
 def dem_context_grid(recipe: Recipe) -> Grid:
     """In the release, it shares HydroATLAS's."""
-    return context.context_grid("hydroatlas", context_bounds(recipe))
+    return context_layers.context_grid("hydroatlas", context_bounds(recipe))
 
 
 def context_sources(
     recipe: Recipe, names: Sequence[str], day: date, bands: Bands
-) -> dict[str, context.ContextSource]:
+) -> dict[str, context_layers.ContextSource]:
     days = np.datetime64(day) - np.arange(recipe.days)
     bounds = context_bounds(recipe)
     return {
-        name: context.ContextSource(
+        name: context_layers.ContextSource(
             name, recipe.sources.of(name), bounds, days, bands.get(name), recipe.cache
         )
         for name in names
-        if name in context.SETTINGS
+        if name in context_layers.SETTINGS
     }
 
 
@@ -79,7 +77,7 @@ def lacking(recipe: Recipe, names: Sequence[str], bands: Bands) -> list[str]:
 def files_of(recipe: Recipe, name: str) -> list[Path]:
     if name != "floodmap":
         settings = recipe.sources.of(name)
-        if name not in context.SETTINGS:
+        if name not in context_layers.SETTINGS:
             return geotiffs(settings.files)
         return [*expand(settings.files), *expand(getattr(settings, "forecast_files", ()))]
     if recipe.labels == "auto":
@@ -108,7 +106,7 @@ def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
     if not isinstance(settings, str):
         places = ("files", "url", "gpt", "raster", "polygons", "mapped")
         facts = [(key, value) for key, value in settings if not key.endswith(places)]
-    if name in (*context.SETTINGS, "dem_context"):
+    if name in (*context_layers.SETTINGS, "dem_context"):
         facts += [recipe.window_degrees, recipe.days, sorted(bands.get(name, ()))]
     if name == "floodmap":
         facts += [recipe.date, recipe.onset, recipe.end, recipe.geometry.wkb_hex]

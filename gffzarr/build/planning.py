@@ -15,12 +15,10 @@ from gffzarr.build.radar import Radar, choose_radar
 from gffzarr.build.rasters import INLAND_KM, StaticLayer
 from gffzarr.build.recipe import LabelFile, Recipe
 from gffzarr.build.tiling import InRows, OnlyTiles, boxes_of, grid_over, tiles_over
+from gffzarr.geo import Coastline
 from gffzarr.grid import Window
-from gffzarr.ingest.coast import Coastline
-from gffzarr.sources import static
-from gffzarr.sources.sentinel1 import midnight
-from gffzarr.store import CubeReader, Roi
-from gffzarr.store.jobs import FineSource, RoiPlan
+from gffzarr.sources import midnight, static
+from gffzarr.store import CubeReader, FineSource, Roi, RoiPlan
 
 _log = logging.getLogger(__name__)
 

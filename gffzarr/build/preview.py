@@ -10,8 +10,8 @@ from gffzarr.build.rasters import settings_of
 from gffzarr.build.recipe import Recipe, RecipeSource
 from gffzarr.build.tiling import grid_over, tiles_over
 from gffzarr.errors import GffError, one_line
+from gffzarr.geo import size_km
 from gffzarr.sources import static
-from gffzarr.sources.area import size_km
 
 
 @dataclass(frozen=True)

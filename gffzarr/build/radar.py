@@ -11,14 +11,11 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import Recipe
 from gffzarr.errors import InputError
+from gffzarr.geo import area as areas
 from gffzarr.grid import LONLAT
 from gffzarr.labels import Scene, open_scene
-from gffzarr.sources import area as areas
-from gffzarr.sources import sentinel1
-from gffzarr.sources.harmonise import Harmonised
-from gffzarr.sources.options import geotiffs
-from gffzarr.sources.scenes import LOOK_BACK, Pass
-from gffzarr.store.jobs import FineSource
+from gffzarr.sources import LOOK_BACK, Harmonised, Pass, geotiffs, sentinel1
+from gffzarr.store import FineSource
 
 # Coarser pixels have been averaged already, about as much as the filter would.
 _UNFILTERED_METRES = 15

@@ -12,13 +12,12 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import Recipe
 from gffzarr.errors import InputError, some
+from gffzarr.geo import Raster
+from gffzarr.geo import area as areas
 from gffzarr.grid import LONLAT
 from gffzarr.schema import CUBE_LAYERS
-from gffzarr.sources import area as areas
-from gffzarr.sources import static
-from gffzarr.sources.options import geotiffs
-from gffzarr.store.jobs import FineSource
-from gffzarr.store.warp import Raster
+from gffzarr.sources import geotiffs, static
+from gffzarr.store import FineSource
 
 # The shoreline is good to about a kilometre.
 INLAND_KM = 2

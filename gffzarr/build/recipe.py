@@ -13,13 +13,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.errors import InputError, check_known
+from gffzarr.geo import area as areas
+from gffzarr.io import with_folder
 from gffzarr.schema import DEFAULT_INPUTS, HISTORY_DAYS, JRC_WATER, LAYERS, SampleSpec
-from gffzarr.sources import area as areas
-from gffzarr.sources import context, static
-from gffzarr.sources.options import Cache, Day
-from gffzarr.sources.sentinel1 import Sentinel1Settings
-from gffzarr.store.roi import check_id
-from gffzarr.yaml_files import with_folder
+from gffzarr.sources import Cache, Day, Sentinel1Settings, context_layers, static
+from gffzarr.store import check_id
 
 MAX_SIDE_KM = 400
 MAX_LATITUDE = 80
@@ -46,7 +44,7 @@ class _Strict(BaseModel):
     )
 
 
-class RiverSettings(context.ContextSettings):
+class RiverSettings(context_layers.ContextSettings):
     """With `files`, `labels: auto` keeps only the tiles that the search from these rivers finds."""
 
     provider: Literal["RiverATLAS"] = "RiverATLAS"
@@ -59,10 +57,10 @@ class Sources(_Strict):
     hand: static.HandSettings = static.HandSettings()
     worldcover: static.WorldCoverSettings = static.WorldCoverSettings()
     jrc_water: static.JrcSettings = static.JrcSettings()
-    era5: context.Era5Settings = context.Era5Settings()
-    era5_land: context.Era5LandSettings = context.Era5LandSettings()
-    glofas: context.GlofasSettings = context.GlofasSettings()
-    hydroatlas: context.HydroAtlasSettings = context.HydroAtlasSettings()
+    era5: context_layers.Era5Settings = context_layers.Era5Settings()
+    era5_land: context_layers.Era5LandSettings = context_layers.Era5LandSettings()
+    glofas: context_layers.GlofasSettings = context_layers.GlofasSettings()
+    hydroatlas: context_layers.HydroAtlasSettings = context_layers.HydroAtlasSettings()
     rivers: RiverSettings = RiverSettings()
 
     def of(self, layer: str) -> Any:
@@ -108,7 +106,7 @@ class Recipe(_Strict):
     end: Day | None = None
     labels: Annotated[Literal["none", "auto"] | LabelFile, BeforeValidator(_label_kind)] = "none"
     layers: Annotated[tuple[str, ...], BeforeValidator(_split)] = (*DEFAULT_INPUTS, "worldcover")
-    days: int = Field(default=HISTORY_DAYS, ge=1, le=context.MAX_DAYS)
+    days: int = Field(default=HISTORY_DAYS, ge=1, le=context_layers.MAX_DAYS)
     window_degrees: float = Field(default=SampleSpec.window_degrees, gt=0, le=6.4)
     sources: Sources = Sources()
     cache: Path | None = None

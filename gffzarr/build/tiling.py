@@ -11,9 +11,9 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.grid import LONLAT, Grid, Window
-from gffzarr.labels.mosaic import hull
+from gffzarr.labels import hull
 from gffzarr.schema import SHARD, TILE
-from gffzarr.store.jobs import FineSource
+from gffzarr.store import FineSource
 
 # The release's pixel: 10 m at the equator.
 STEP_DEGREES = 8.983152841195215e-05

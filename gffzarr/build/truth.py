@@ -13,6 +13,8 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import LabelFile
 from gffzarr.errors import InputError, some
+from gffzarr.geo import Raster, Warped
+from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
 from gffzarr.schema import (
     BACKGROUND,
@@ -23,9 +25,7 @@ from gffzarr.schema import (
     WORLDCOVER_NODATA,
     WORLDCOVER_WATER,
 )
-from gffzarr.sources import area as areas
-from gffzarr.store.jobs import FineSource
-from gffzarr.store.warp import Raster, Warped
+from gffzarr.store import FineSource
 
 _CODES = {name: code for code, name in LAYERS["floodmap"].flags.items()} | {
     "unlabelled": UNLABELLED

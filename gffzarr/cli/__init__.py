@@ -7,6 +7,7 @@ from importlib import import_module
 
 import typer
 
+from gffzarr.cli.options import with_flags
 from gffzarr.errors import GffError, one_line
 
 # In the order of `--help`.
@@ -40,7 +41,7 @@ def main() -> None:
         from_s3 = type(error).__module__.startswith("botocore")
         if not (from_s3 or isinstance(error, GffError | OSError)):
             raise
-        sys.exit(f"Error: {one_line(error)}{_remedy(error, from_s3)}")
+        sys.exit(f"Error: {with_flags(one_line(error))}{_remedy(error, from_s3)}")
 
 
 def _remedy(error: Exception, from_s3: bool) -> str:

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -26,6 +27,19 @@ Scheduler = Annotated[
 ]
 
 _CREDENTIALS = {"key", "secret", "username", "password"}
+# The arguments whose flags have other names.
+_FLAGS = {"trust": "model", "folds": "fold", "models": "model", "rois": "roi", "layers": "layer"}
+
+
+def with_flags(message: str) -> str:
+    """A library's message, with a flag in place of each argument that it names."""
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = _FLAGS.get(match[1], match[1]).replace("_", "-"), match[2].strip("'")
+        switches = {"": f"--{name}", "True": f"--{name}", "False": f"--no-{name}"}
+        return switches.get(value, f"--{name} {value}")
+
+    return re.sub(r"`([a-z_]+)=([^`]*)`", flag, message)
 
 
 def parse_storage_options(pairs: list[str] | None) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from typing import Any
 import shapely
 
 from gffzarr.curate import shapes
+from gffzarr.geo import near
+from gffzarr.io import Storage
 from gffzarr.sources import sentinel1
-from gffzarr.sources.area import near
-from gffzarr.store import Storage
 
 # Catalogs are still filling for about this long.
 _SETTLED = timedelta(days=14)

@@ -8,8 +8,7 @@ import shapely
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from gffzarr.plot import style
-from gffzarr.plot.maps import draw_world
+from gffzarr.plot import draw_world, style
 
 _CELL_DEGREES = 0.5
 _MARKS = {

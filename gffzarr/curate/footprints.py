@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from gffzarr.curate.shapes import tiles_shape
+from gffzarr.geo import lonlat_bounds
 from gffzarr.store import Snapshot
-from gffzarr.store.footprints import lonlat_bounds
 
 
 def footprints(store: Snapshot, rois: Iterable[str]) -> dict[str, Any]:

@@ -5,19 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gffzarr.build import needs
-from gffzarr.build.planning import Planner
-from gffzarr.build.recipe import Recipe
+from gffzarr.build import Planner, Recipe, needs
 from gffzarr.curate import shapes
 from gffzarr.curate.basins import PARTITION_LEVEL, Paths, read_basins
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.recipe import STAND_IN, build_settings
 from gffzarr.errors import GffError, InputError, redact
-from gffzarr.ingest.coast import Coastline
-from gffzarr.parallel import progress_bar, workers_see
-from gffzarr.store import Location, Storage, index
-from gffzarr.store.jobs import RoiPlan, open_for_writing, write_rois
-from gffzarr.yaml_files import with_folder
+from gffzarr.geo import Coastline
+from gffzarr.io import Location, Storage, progress_bar, with_folder, workers_see
+from gffzarr.store import RoiPlan, index, open_for_writing, write_rois
 
 _CREDIT = {"source": "Kuro Siwo (Bountos and others), CC BY"}
 

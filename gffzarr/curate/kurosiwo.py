@@ -17,15 +17,12 @@ from gffzarr.curate import shapes
 from gffzarr.curate.basins import Basins
 from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, one_line
-from gffzarr.grid import Grid, Window
-from gffzarr.grid.geometry import NOISE_PIXELS
-from gffzarr.grid.tiling import align_to_chunks
-from gffzarr.ingest.fine import FineFile
+from gffzarr.geo import GeoTiff, lonlat_bounds
+from gffzarr.grid import NOISE_PIXELS, Grid, Window, align_to_chunks
+from gffzarr.ingest import FineFile
+from gffzarr.io import Storage
 from gffzarr.schema import LAYERS, TILE
-from gffzarr.store import Roi, Storage
-from gffzarr.store.footprints import lonlat_bounds
-from gffzarr.store.geotiff import GeoTiff
-from gffzarr.store.roi import parse_utc
+from gffzarr.store import Roi, parse_utc
 
 # The start of each band's file name, by layer.
 _PREFIXES = {"floodmap": ("MK0_MLU_",), "s1": ("SL1_IVV_", "SL1_IVH_")}

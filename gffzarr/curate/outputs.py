@@ -10,9 +10,9 @@ from typing import Any
 import shapely
 from matplotlib.figure import Figure
 
-from gffzarr.build.recipe import Recipe, validated
+from gffzarr.build import Recipe, validated
 from gffzarr.errors import InputError
-from gffzarr.store import Storage
+from gffzarr.io import Storage
 
 MARKER = "selection.json"
 _FORMAT = "gffzarr-selection"

@@ -22,9 +22,9 @@ from gffzarr.curate.gauges import read_gauges
 from gffzarr.curate.leaks import Leak
 from gffzarr.curate.tables import csv_bytes
 from gffzarr.errors import InputError, StoreError, some
+from gffzarr.io import Location
 from gffzarr.schema import PARTITIONS, SampleSpec
-from gffzarr.store import Location, Snapshot, catalogs, index
-from gffzarr.store.index import NO_PARTITION
+from gffzarr.store import NO_PARTITION, Snapshot, catalogs, index
 
 # How far an ROI at sea, or a gauge on the shore, may be from its basin.
 ROI_REACH_DEGREES, GAUGE_REACH_DEGREES = 0.5, 0.1
@@ -48,7 +48,7 @@ class Split:
         lines += [f"Wrote {file}" for file in self.files]
         if self.leaks:
             pairs = some(dict.fromkeys(f"{leak.first} with {leak.second}" for leak in self.leaks))
-            lines.append(f"These leak across partitions, as --audit explains: {pairs}.")
+            lines.append(f"These leak across partitions, as an audit explains: {pairs}.")
         return "\n".join(lines)
 
 
@@ -74,7 +74,7 @@ def split(
     recorded = None if redraw else _recorded_basins(store)
     drawing = redraw or (recorded is None and not (store.partitions != NO_PARTITION).any())
     if drawing and GAUGES in store.commit.files and gauges is None:
-        raise InputError("The store lists gauges by partition. Give --gauges to assign them anew.")
+        raise InputError("The store lists gauges by partition. Give `gauges=` to assign them anew.")
     world = recorded or _given_basins(basins, level)
     shapes = footprints(store, rois.index)
     homes = _homes(world, shapes)
@@ -155,7 +155,7 @@ def _across(pairs: list[Leak], partition: pd.Series) -> list[Leak]:
 
 def _given_basins(paths: Paths | None, level: int) -> Basins:
     if not paths:
-        raise InputError(f"The store has no basin files. Give level-{level} basins with --basins.")
+        raise InputError(f"The store has no basin files. Give level-{level} basins with `basins=`.")
     return read_basins(paths, level).at_level(level)
 
 
@@ -217,7 +217,7 @@ def _draw(
     if len(units) < PARTITIONS:
         raise InputError(
             f"{PARTITIONS} partitions need as many separate basins, and there are {len(units)}. "
-            "Give basins over a wider area, or split by a finer --level."
+            "Give basins over a wider area, or split by a finer `level=`."
         )
 
     def counts(basins: Any, kinds: Any = 0) -> np.ndarray:
@@ -242,7 +242,7 @@ def _check_drawn(partition: pd.Series, homes: pd.Series, of_basin: np.ndarray) -
     if len(strays := placed.index[placed != of_basin[homes[placed.index]]]):
         raise InputError(
             f"The partitions of {some(strays, 3)} are not those drawn for their basins, so nothing "
-            "was changed. Use --redraw, or ingest the release into a new store."
+            "was changed. Use `redraw=True`, or ingest the release into a new store."
         )
 
 
@@ -260,7 +260,7 @@ def _partitions_seen(
         raise InputError(
             f"No one partition is known for the basin of {names}, so nothing was changed. Ingest "
             "the release with its partitions/partition_N.gpkg, or replace every partition, and "
-            "with them the benchmark, by --redraw."
+            "with them the benchmark, by `redraw=True`."
         )
     return of_basin
 

@@ -8,13 +8,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from gffzarr.build.recipe import Recipe, validated
+from gffzarr.build import Recipe, validated
 from gffzarr.curate.causes import CAUSES, NOT_GIVEN
 from gffzarr.curate.cells import Order
 from gffzarr.errors import InputError, check_known, some
-from gffzarr.sources.context import Files
-from gffzarr.sources.options import Day
-from gffzarr.yaml_files import with_folder
+from gffzarr.io import with_folder
+from gffzarr.sources import Day, Files
 
 # What the selection writes into each build recipe.
 _DECIDED = ("id", "bbox", "area", "date", "onset", "end", "labels", "site", "dfo_id", "basin")

@@ -26,8 +26,9 @@ from gffzarr.curate.strata import COUNTED_SHARE, Quotas
 from gffzarr.curate.tables import csv_bytes
 from gffzarr.curate.walk import Site, Skip, Walk, last_day
 from gffzarr.errors import GffError, InputError, redact, some
+from gffzarr.io import Location, Storage
 from gffzarr.schema import FLOODED_TILE_PIXELS
-from gffzarr.store import Location, Snapshot, Storage, index
+from gffzarr.store import Snapshot, index
 
 _log = logging.getLogger(__name__)
 
@@ -93,7 +94,7 @@ def select(
     folder = Folder(out)
     storage = Storage(given.store, storage_options) if given.store else None
     if build and storage is None:
-        raise InputError("--build needs a store: give --store, or `store` in the recipe.")
+        raise InputError("`build=True` needs a store: give `store=`, or `store` in the recipe.")
     if build and storage:
         if f"{folder.storage.url}/".startswith(f"{storage.url}/"):
             raise InputError("OUT is inside the store; give it a folder of its own.")

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gffzarr.build.recipe import MAX_LATITUDE, MAX_PERIOD
-from gffzarr.build.tiling import STEP_DEGREES
+from gffzarr.build import MAX_LATITUDE, MAX_PERIOD, STEP_DEGREES
 from gffzarr.curate import shapes
 from gffzarr.curate.recipe import SelectionRecipe
 from gffzarr.curate.strata import Quotas, Spacing

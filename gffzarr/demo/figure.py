@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from gffzarr.facade import Store
-from gffzarr.plot import style
-from gffzarr.plot.maps import decibels
-from gffzarr.scoring.forecasts import cube_path
-from gffzarr.store import CubeReader, Storage
+from gffzarr.api import Store
+from gffzarr.io import Storage
+from gffzarr.plot import decibels, style
+from gffzarr.scoring import cube_path
+from gffzarr.store import CubeReader
 
 
 def save_figure(store: Store, predictions: Mapping[str, Path], path: Path) -> None:

@@ -17,7 +17,7 @@ from rasterio.windows import Window as RasterWindow
 
 from gffzarr import schema
 from gffzarr.demo import surroundings
-from gffzarr.demo.sites import Site
+from gffzarr.demo.sites import InventedSite
 from gffzarr.grid import Grid, Window
 
 COUNT_COLUMNS = ["n_background", "n_permanent_water", "n_flooded"]
@@ -35,7 +35,7 @@ FINE_ENCODINGS: Mapping[str, Mapping[str, Any]] = {
 _HDF5 = threading.Lock()
 
 
-def describe(site: Site) -> tuple[str, dict[str, Any]]:
+def describe(site: InventedSite) -> tuple[str, dict[str, Any]]:
     """The ROI's id and the contents of its meta file."""
     meta: dict[str, Any]
     if site.kurosiwo:
@@ -74,7 +74,7 @@ def describe(site: Site) -> tuple[str, dict[str, Any]]:
 
 def write_roi(
     folder: Path,
-    site: Site,
+    site: InventedSite,
     tiles: Sequence[Window],
     fine: Callable[[Window], Mapping[str, np.ndarray]],
     days: int,
@@ -155,7 +155,7 @@ def _write_fine(
     return np.array(counts)
 
 
-def _write_static(folder: Path, roi: str, site: Site, grid: Grid) -> None:
+def _write_static(folder: Path, roi: str, site: InventedSite, grid: Grid) -> None:
     def create(suffix: str, **profile: Any) -> Any:
         path = folder / f"{roi}-{suffix}.tif"
         return _create_tiff(path, grid, CONTEXT_BLOCK, compress="lerc", **profile)
@@ -171,7 +171,7 @@ def _write_static(folder: Path, roi: str, site: Site, grid: Grid) -> None:
 
 
 def _write_daily(
-    path: Path, site: Site, grid: Grid, bands: surroundings.Bands, coordinate_dtype: str
+    path: Path, site: InventedSite, grid: Grid, bands: surroundings.Bands, coordinate_dtype: str
 ) -> None:
     days = len(next(iter(bands.values())))
     coordinates = {

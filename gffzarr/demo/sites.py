@@ -49,7 +49,7 @@ INTERIORS = (
 
 
 @dataclass(frozen=True)
-class Site:
+class InventedSite:
     """One ROI. Positions are kilometres east and north of (`lon`, `lat`), which is on the shore
     if the site is coastal. `rain` and `surge` run from 0, calm, to 1, the worst there is."""
 
@@ -116,7 +116,7 @@ def nearest_continent(lon: float, lat: float) -> int:
     return min(places, key=lambda place: math.dist(place[:2], (lon, lat)))[2]
 
 
-def plan_site(number: int, seed: int, size: int) -> Site:
+def plan_site(number: int, seed: int, size: int) -> InventedSite:
     """Every third site is coastal, and one in five is Kuro Siwo's, in each partition in turn."""
     coastal = number % 3 == 0
     kurosiwo = number % PARTITIONS == (1 + number // PARTITIONS) % PARTITIONS
@@ -142,4 +142,4 @@ def plan_site(number: int, seed: int, size: int) -> Site:
     start = np.random.default_rng(seed).random()
     rain = (start + 0.2764 * number) % 1
     surge = (start + 0.2060 * number + 0.5) % 1 if coastal else 0.0
-    return Site(number, seed, grid, lon, lat, continent, inland, coastal, rain, surge)
+    return InventedSite(number, seed, grid, lon, lat, continent, inland, coastal, rain, surge)

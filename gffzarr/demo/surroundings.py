@@ -11,7 +11,7 @@ import numpy as np
 
 from gffzarr import schema
 from gffzarr.demo import terrain
-from gffzarr.demo.sites import KM_PER_DEGREE, Site, to_lonlat
+from gffzarr.demo.sites import KM_PER_DEGREE, InventedSite, to_lonlat
 from gffzarr.grid import LONLAT, Grid
 
 MARGIN_DEGREES = 1.0
@@ -21,7 +21,7 @@ STORM_PEAK_M = 0.06
 Bands = Mapping[str, np.ndarray]
 
 
-def context_grids(site: Site) -> tuple[Grid, Grid]:
+def context_grids(site: InventedSite) -> tuple[Grid, Grid]:
     """ERA5's grid, with centres on multiples of 0.1°, and the 0.05° grid that covers it."""
     west, south, east, north = site.grid.bounds
     (west, east), (south, north) = to_lonlat(
@@ -38,7 +38,7 @@ def context_grids(site: Site) -> tuple[Grid, Grid]:
     )
 
 
-def invent_weather(site: Site, grid: Grid, days: int) -> tuple[Bands, Bands]:
+def invent_weather(site: InventedSite, grid: Grid, days: int) -> tuple[Bands, Bands]:
     """ERA5 and ERA5-Land, each band [day, latitude, longitude], ending on the day of the flood."""
 
     def noise(purpose: str) -> np.ndarray:
@@ -86,7 +86,7 @@ def invent_weather(site: Site, grid: Grid, days: int) -> tuple[Bands, Bands]:
     return era5, _on_land(site, grid, land)
 
 
-def invent_glofas(site: Site, grid: Grid) -> Bands:
+def invent_glofas(site: InventedSite, grid: Grid) -> Bands:
     """Runoff and soil wetness everywhere, and a river about one cell wide."""
     days = schema.HISTORY_DAYS
     soaked = _soaked(site, grid, days)
@@ -99,7 +99,7 @@ def invent_glofas(site: Site, grid: Grid) -> Bands:
     return _on_land(site, grid, bands)
 
 
-def invent_hydroatlas(site: Site, grid: Grid) -> Bands:
+def invent_hydroatlas(site: InventedSite, grid: Grid) -> Bands:
     """All 281 attributes. Like the release's, they are not in the order that the store keeps."""
     names = sorted(schema.LAYERS["hydroatlas"].bands)
     patterns = np.stack([site.waves(f"basins {number}", grid, 25) for number in range(8)])
@@ -114,14 +114,14 @@ def invent_hydroatlas(site: Site, grid: Grid) -> Bands:
     return _on_land(site, grid, bands)
 
 
-def invent_elevation(site: Site, grid: Grid) -> np.ndarray:
+def invent_elevation(site: InventedSite, grid: Grid) -> np.ndarray:
     """Metres: hills above the valley floor, and 0 at sea."""
     floor = terrain.valley_floor_m(site, terrain.river_frame(site, grid)[0])
     hills = 25 * site.waves("hills", grid, 30) ** 2
     return np.where(terrain.sea(site, grid), 0, floor + hills)
 
 
-def _on_land(site: Site, grid: Grid, bands: Bands) -> Bands:
+def _on_land(site: InventedSite, grid: Grid, bands: Bands) -> Bands:
     sea = terrain.sea(site, grid)
     return {name: np.where(sea, np.nan, values) for name, values in bands.items()}
 
@@ -131,19 +131,19 @@ def _pulse(days: int, peak_days_before: float, width_days: float) -> np.ndarray:
     return np.exp(-(((days_before - peak_days_before) / width_days) ** 2))
 
 
-def _daily_noise(site: Site, purpose: str, grid: Grid, days: int) -> np.ndarray:
+def _daily_noise(site: InventedSite, purpose: str, grid: Grid, days: int) -> np.ndarray:
     """Unit variance. Drawn from the last day back, so a day is the same however many are asked."""
     first, second = (site.waves(f"{purpose} {part}", grid, 60) for part in "ab")
     phase = site.random(purpose).uniform(0, 2 * np.pi, (days, 1, 1))[::-1]
     return first * np.cos(phase) + second * np.sin(phase)
 
 
-def _rain_m(site: Site, grid: Grid, days: int) -> np.ndarray:
+def _rain_m(site: InventedSite, grid: Grid, days: int) -> np.ndarray:
     showers = 0.002 * np.maximum(_daily_noise(site, "showers", grid, days), 0)
     return showers + STORM_PEAK_M * terrain.storm(site, grid) * _pulse(days, 3, 5)
 
 
-def _soaked(site: Site, grid: Grid, days: int) -> np.ndarray:
+def _soaked(site: InventedSite, grid: Grid, days: int) -> np.ndarray:
     """The storm's rain so far, from 0 to about 1."""
     days_before = np.arange(days)[::-1, None, None]
     return terrain.storm(site, grid) / (1 + np.exp((days_before - 5) / 2))

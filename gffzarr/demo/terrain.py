@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from gffzarr import schema
-from gffzarr.demo.sites import Site
+from gffzarr.demo.sites import InventedSite
 from gffzarr.grid import Grid, Window
 from gffzarr.schema import TILE
 
@@ -22,7 +22,7 @@ LAND_SIGMA0 = np.array([0.11, 0.026], "float32")[:, None, None]
 WATER_SIGMA0 = np.array([0.007, 0.0016], "float32")[:, None, None]
 
 
-def river_frame(site: Site, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def river_frame(site: InventedSite, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Kilometres inland from the shore, and sideways from the main river."""
     east, north = site.km(grid)
     along, across = (east, north) if site.inland[0] else (north, east)
@@ -34,22 +34,22 @@ def river_frame(site: Site, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     return along + 0.12 * np.sin(across * 2 + bay), across - river
 
 
-def sea(site: Site, grid: Grid) -> np.ndarray:
+def sea(site: InventedSite, grid: Grid) -> np.ndarray:
     return (river_frame(site, grid)[0] < 0) & site.coastal
 
 
-def valley_floor_m(site: Site, inland_km: np.ndarray) -> np.ndarray:
+def valley_floor_m(site: InventedSite, inland_km: np.ndarray) -> np.ndarray:
     """The height of the streams, which fall towards the sea."""
     rise = 40 * np.tanh(inland_km / 100)
     return np.maximum(rise, 0) if site.coastal else 45 + rise
 
 
-def storm(site: Site, grid: Grid) -> np.ndarray:
+def storm(site: InventedSite, grid: Grid) -> np.ndarray:
     """How much rain the last days brought, from 0 to about 1. It sets the depth of the flood."""
     return site.rain * (1 + 0.06 * site.waves("storm", grid, 90))
 
 
-def choose_tiles(site: Site, count: int) -> list[Window]:
+def choose_tiles(site: InventedSite, count: int) -> list[Window]:
     """The blocks nearest the main river or the shore, column by column."""
     grid = site.grid
     blocks = replace(
@@ -68,7 +68,7 @@ def choose_tiles(site: Site, count: int) -> list[Window]:
     return [Window(int(row) * TILE, int(col) * TILE) for row, col in zip(rows, cols, strict=True)]
 
 
-def invent_tile(site: Site, window: Window) -> dict[str, np.ndarray]:
+def invent_tile(site: InventedSite, window: Window) -> dict[str, np.ndarray]:
     """The five fine layers of one window, by name."""
     grid = site.grid.crop(window)
     inland, sideways = river_frame(site, grid)
@@ -104,7 +104,7 @@ def invent_tile(site: Site, window: Window) -> dict[str, np.ndarray]:
     }
 
 
-def invent_beneath(site: Site, labels: np.ndarray) -> dict[str, np.ndarray]:
+def invent_beneath(site: InventedSite, labels: np.ndarray) -> dict[str, np.ndarray]:
     """Elevation, HAND and land cover that would explain the water in given labels."""
     wet = (labels == schema.PERMANENT_WATER) | (labels == schema.FLOOD)
     shore_pixels = ndimage.distance_transform_edt(~wet) if wet.any() else np.full(wet.shape, 50)

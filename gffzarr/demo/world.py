@@ -17,10 +17,17 @@ import numpy as np
 from gffzarr import schema
 from gffzarr.demo import terrain
 from gffzarr.demo.release_writer import write_roi
-from gffzarr.demo.sites import MERCATOR, NORTH, Site, nearest_continent, plan_site, to_lonlat
+from gffzarr.demo.sites import (
+    MERCATOR,
+    NORTH,
+    InventedSite,
+    nearest_continent,
+    plan_site,
+    to_lonlat,
+)
 from gffzarr.errors import InputError
 from gffzarr.grid import LONLAT, Grid, Window
-from gffzarr.parallel import run_tasks
+from gffzarr.io import run_tasks
 from gffzarr.schema import PARTITIONS, TILE
 
 DEFAULT_DAYS = 24
@@ -97,7 +104,9 @@ def invent_around(
     classes = np.where(np.isin(labels, (0, 1, 2)), labels, np.uint16(schema.UNLABELLED))
     lon, lat = map(float, to_lonlat(grid.crs, *grid.xy(grid.height / 2, grid.width / 2)))
     rain = float(np.mean(classes == schema.FLOOD))
-    site = Site(number, 0, grid, lon, lat, nearest_continent(lon, lat), NORTH, False, rain, 0.0)
+    site = InventedSite(
+        number, 0, grid, lon, lat, nearest_continent(lon, lat), NORTH, False, rain, 0.0
+    )
     layers = {
         "s1": s1_linear,
         "floodmap": classes.astype("uint8"),
@@ -114,7 +123,7 @@ def invent_around(
     return roi
 
 
-def _invent_roi(root: Path, site: Site, tiles: int, days: int) -> str:
+def _invent_roi(root: Path, site: InventedSite, tiles: int, days: int) -> str:
     windows = terrain.choose_tiles(site, tiles)
     return write_roi(root / "rois", site, windows, partial(terrain.invent_tile, site), days)
 

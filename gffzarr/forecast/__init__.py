@@ -1,5 +1,5 @@
 """A flood forecast for any place and day, from a trained run and the public sources."""
 
-from gffzarr.forecast.forecasting import Forecast, dry_run, forecast
+import lazy_loader
 
-__all__ = ["Forecast", "dry_run", "forecast"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

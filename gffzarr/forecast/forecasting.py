@@ -1,7 +1,6 @@
 """`forecast`: build what a model needs, run it, and write the maps."""
 
 import datetime
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,19 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gffzarr import build as building
-from gffzarr.build.recipe import Recipe
-from gffzarr.errors import GffError, InputError, check_known, some
+from gffzarr.build import Recipe
+from gffzarr.errors import InputError, RoiConflict, StoreError, check_known, some
 from gffzarr.forecast import products
-from gffzarr.parallel import active_client
+from gffzarr.io import Location, Storage, active_client, with_folder
+from gffzarr.prediction import predict
 from gffzarr.schema import LAYERS, SampleSpec
-from gffzarr.store import CubeReader, Location, Snapshot, Storage
-from gffzarr.store.layout import cube_path
-from gffzarr.store.records import RecordFile
-from gffzarr.training import predict
-from gffzarr.training.calibration import kept_calibration
-from gffzarr.training.margins import spec_of
-from gffzarr.training.run import Run
-from gffzarr.yaml_files import with_folder
+from gffzarr.store import CubeReader, RecordFile, Snapshot, cube_path
+from gffzarr.training import Run, kept_calibration, spec_of
 
 RECORD = RecordFile("forecast")
 _SOURCE_KEYS = ("sources", "cache", "cache_gb", "invented")
@@ -128,14 +122,16 @@ def forecast(
     if not 0 < threshold < 1:
         raise InputError(f"threshold is a probability between 0 and 1, not {threshold}.")
     if active_client() is not None and store is None:
-        raise InputError("On a cluster, give --store a place that the workers can write to.")
+        raise InputError("On a cluster, give `store=` a place that the workers can write to.")
     run, storage = _open(run, storage_options), Storage(out, storage_options)
     model, weights = run.model_and_digest(trust)
     spec = spec_of(model, None)
     recipe = _recipe(run, spec, bbox, date, issued, sources)
     old = RECORD.read_before_writing(storage)
     if old and old["complete"] and not overwrite:
-        raise InputError(f"{storage} holds a forecast. Choose a new place, or use --overwrite.")
+        raise InputError(
+            f"{storage} holds a forecast. Choose a new place, or use `overwrite=True`."
+        )
     if kept_calibration(run, weights) is None:
         raise InputError(
             f"The run at {run.storage} is not calibrated. Finish it with `gffzarr train`, on a "
@@ -154,9 +150,8 @@ def forecast(
                 storage_options=place.options,
                 progress=progress,
             ).roi
-        except GffError as error:
-            error.args = (re.sub(r"--replace.*", "--overwrite to replace it.", str(error)),)
-            raise
+        except RoiConflict as error:
+            raise StoreError(f"{error.fact} Use `overwrite=True` to replace it.") from None
         inputs, predictions = Snapshot(place), Storage(f"{scratch}/predictions")
         record = predict(
             run,

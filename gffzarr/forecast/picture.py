@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from gffzarr.grid import Grid
-from gffzarr.plot.maps import label_degrees
-from gffzarr.plot.style import BLUE, DRY, LABELS, ORANGE, SKY, legend_handles, show_classes
+from gffzarr.plot import BLUE, DRY, LABELS, ORANGE, SKY, label_degrees, legend_handles, show_classes
 from gffzarr.schema import FLOOD, PERMANENT_WATER, UNLABELLED
 from gffzarr.store import Roi
 

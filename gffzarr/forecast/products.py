@@ -14,10 +14,10 @@ import shapely.geometry
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.forecast.picture import draw
-from gffzarr.grid import LONLAT, Grid, Window
-from gffzarr.grid.overview import thinned
-from gffzarr.labels.cleaning import Cleaning
-from gffzarr.labels.mosaic import Mosaic, grown
+from gffzarr.geo import KM_PER_DEGREE, GeoTiff, write_cog
+from gffzarr.grid import LONLAT, Grid, Window, thinned
+from gffzarr.io import Storage
+from gffzarr.labels import Cleaning, Mosaic, grown
 from gffzarr.schema import (
     FLOOD,
     LAYERS,
@@ -29,10 +29,7 @@ from gffzarr.schema import (
     WORLDCOVER_NODATA,
     WORLDCOVER_WATER,
 )
-from gffzarr.sources.area import KM_PER_DEGREE
-from gffzarr.store import CubeReader, Storage
-from gffzarr.store.cog import write_cog
-from gffzarr.store.geotiff import GeoTiff
+from gffzarr.store import CubeReader
 
 _FLOOD_PROBABILITY = replace(PROBABILITY, long_name="Calibrated probability of flood")
 _CLASSES = replace(LAYERS["floodmap"], long_name="Forecast flood and permanent water")

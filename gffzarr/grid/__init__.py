@@ -1,5 +1,5 @@
 """Grids, windows and resampling weights. NumPy only."""
 
-from gffzarr.grid.geometry import LONLAT, Grid, Window, wrap_longitude
+import lazy_loader
 
-__all__ = ["LONLAT", "Grid", "Window", "wrap_longitude"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,5 @@
 """The published release: getting at its files, and turning them into cubes."""
 
-from gffzarr.ingest.release import ingest
-from gffzarr.ingest.report import IngestFailed, Report
+import lazy_loader
 
-__all__ = ["IngestFailed", "Report", "ingest"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

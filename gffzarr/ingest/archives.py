@@ -12,8 +12,7 @@ from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from gffzarr.errors import InputError, redact
-from gffzarr.store.storage import Storage
-from gffzarr.transfer import read_chunks, write_whole
+from gffzarr.io import Storage, read_chunks, write_whole
 
 # The layers that each zip serves. The other two hold what every ROI needs.
 LAYER_ZIPS = {
@@ -30,7 +29,7 @@ COMMON_ZIPS = ("base", "extras")
 READ_AHEAD_BYTES = 2**18
 
 
-class Source(NamedTuple):
+class ReleaseFile(NamedTuple):
     """A file where the user keeps it. With an empty key, the storage's URL is the file's."""
 
     storage: Storage
@@ -53,7 +52,7 @@ class Member:
     """
 
     name: str
-    source: Source
+    source: ReleaseFile
     size: int | None
     entry: str | None = None
     version: str = "loose"
@@ -85,7 +84,7 @@ def is_litter(name: str) -> bool:
     return any(part.startswith(".") or part in ("__MACOSX", "Thumbs.db") for part in parts)
 
 
-def list_members(source: Source) -> list[Member]:
+def list_members(source: ReleaseFile) -> list[Member]:
     """In the zip's order, from its directory alone."""
     try:
         with _open_zip(source) as archive:
@@ -151,7 +150,7 @@ def copy_members(members: Sequence[Member], folder: Storage) -> dict[str, InputE
 
 
 @contextmanager
-def _open_zip(source: Source) -> Iterator[ZipFile]:
+def _open_zip(source: ReleaseFile) -> Iterator[ZipFile]:
     with (
         source.storage.fs.open(source.path, "rb", block_size=READ_AHEAD_BYTES) as file,
         ZipFile(file) as archive,

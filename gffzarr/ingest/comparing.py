@@ -8,14 +8,12 @@ from itertools import islice
 import numpy as np
 
 from gffzarr.errors import InputError
+from gffzarr.geo import Coastline
 from gffzarr.grid import Window
-from gffzarr.ingest.coast import Coastline
 from gffzarr.ingest.opened import Release
 from gffzarr.ingest.plan import is_compact
-from gffzarr.parallel import run_tasks
-from gffzarr.store import CubeReader, Snapshot
-from gffzarr.store.damage import Finding
-from gffzarr.store.jobs import Failure, RoiPlan, attempt
+from gffzarr.io import run_tasks
+from gffzarr.store import CubeReader, Failure, Finding, RoiPlan, Snapshot, attempt
 
 _TILES_PER_READ = 64
 

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from gffzarr.errors import InputError, one_line, some
+from gffzarr.geo import GeoTiff
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Storage
 from gffzarr.schema import FLOOD, LAYERS, TILE, UNLABELLED
-from gffzarr.store import Storage
-from gffzarr.store.codec import round_mantissa
-from gffzarr.store.geotiff import GeoTiff
+from gffzarr.store import round_mantissa
 
 COMPACT_BITS = 10
 KURO_SIWO_INVALID = 3

@@ -10,7 +10,7 @@ from typing import Any
 
 from gffzarr.errors import InputError, check_known, one_line
 from gffzarr.schema import PARTITIONS
-from gffzarr.store.roi import parse_utc
+from gffzarr.store import parse_utc
 
 META = "-meta.json"
 _SUFFIXES = {

@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from gffzarr.errors import GffError, InputError, redact
-from gffzarr.ingest.archives import COMMON_ZIPS, LAYER_ZIPS, Source, is_litter, is_safe
+from gffzarr.ingest.archives import COMMON_ZIPS, LAYER_ZIPS, ReleaseFile, is_litter, is_safe
 from gffzarr.ingest.inventory import META, parse_meta
+from gffzarr.io import Storage
 from gffzarr.schema import PARTITIONS
-from gffzarr.store.storage import Storage
 
 # Deep enough for wrapping folders, and shallow enough that a mistyped path fails soon.
 MAX_DEPTH = 4
@@ -43,7 +43,7 @@ def list_files(root: Storage) -> dict[str, int | None]:
         ) from None
 
 
-def allows_random_access(source: Source) -> bool:
+def allows_random_access(source: ReleaseFile) -> bool:
     """False for a web server that ignores Range, such as Python's own."""
     if not is_web(source.storage):
         return True

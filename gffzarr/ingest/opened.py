@@ -9,13 +9,12 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from gffzarr.errors import check_known
-from gffzarr.ingest.coast import Coastline
+from gffzarr.geo import Coastline
 from gffzarr.ingest.inventory import Entry, Inventory, read_partitions
 from gffzarr.ingest.plan import place_of, plan_roi
 from gffzarr.ingest.staging import open_release
-from gffzarr.parallel import run_tasks, workers_see
-from gffzarr.store import Location, Storage
-from gffzarr.store.jobs import Failure, RoiPlan, attempt
+from gffzarr.io import Location, Storage, run_tasks, workers_see
+from gffzarr.store import Failure, RoiPlan, attempt
 
 # ROIs are staged, written and committed this many at a time.
 WAVE = 24

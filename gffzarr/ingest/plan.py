@@ -4,17 +4,14 @@ from collections.abc import Mapping
 from functools import partial
 
 from gffzarr.errors import GffError, InputError, one_line
-from gffzarr.grid.tiling import align_to_chunks
-from gffzarr.ingest.coast import Coastline
-from gffzarr.ingest.context import read_context
+from gffzarr.geo import Coastline, GeoTiff
+from gffzarr.grid import align_to_chunks
+from gffzarr.ingest.coarse import read_context
 from gffzarr.ingest.fine import COMPACT_BITS, FineFile, read_tile_list
 from gffzarr.ingest.inventory import META, Entry
+from gffzarr.io import Storage
 from gffzarr.schema import LAYERS
-from gffzarr.store import Roi, Storage
-from gffzarr.store.geotiff import GeoTiff
-from gffzarr.store.jobs import RoiPlan
-from gffzarr.store.manifest import LayerRecord
-from gffzarr.store.roi import parse_utc
+from gffzarr.store import LayerRecord, Roi, RoiPlan, parse_utc
 
 Staged = Mapping[str, tuple[Storage, str] | GffError]
 

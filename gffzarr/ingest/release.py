@@ -5,16 +5,24 @@ from contextlib import suppress
 from typing import Any
 
 from gffzarr.errors import StoreError, check_known
-from gffzarr.ingest.coast import Coastline
+from gffzarr.geo import Coastline
 from gffzarr.ingest.inventory import Entry
 from gffzarr.ingest.opened import Release
 from gffzarr.ingest.plan import is_compact
-from gffzarr.ingest.report import IngestFailed, Report
-from gffzarr.parallel import progress_bar
+from gffzarr.ingest.report import IngestFailed, IngestReport
+from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
-from gffzarr.store import Location, Snapshot, catalogs, damage, index
-from gffzarr.store.jobs import Failure, RoiPlan, open_for_writing, write_rois
-from gffzarr.store.summary import summarise
+from gffzarr.store import (
+    Failure,
+    RoiPlan,
+    Snapshot,
+    catalogs,
+    damage,
+    index,
+    open_for_writing,
+    summarise,
+    write_rois,
+)
 
 
 def ingest(
@@ -30,7 +38,7 @@ def ingest(
     storage_options: Mapping[str, Any] | None = None,
     release_options: Mapping[str, Any] | None = None,
     progress: bool = True,
-) -> Report:
+) -> IngestReport:
     """Add to `store` whatever it lacks of the chosen ROIs and layers, and mend what `verify` found.
 
     `rois` holds ids or shell patterns. The labels always come. `storage_options` serve every
@@ -56,7 +64,7 @@ def ingest(
     held = before.roi_table["layers"].str.split(",").to_dict()
     index.commit(storage, partitions=lambda current: source.partitions | current, files=source.kept)
     anew = set(chosen if replace else damaged or ())
-    report, todo = Report(unrecognised=source.unrecognised), {}
+    report, todo = IngestReport(unrecognised=source.unrecognised), {}
     for roi in chosen:
         if roi in source.broken:
             report.failed[roi] = source.broken[roi]
@@ -92,7 +100,7 @@ def ingest(
 
 
 def _to_write(
-    entry: Entry, wanted: list[str], held: list[str], anew: bool, report: Report
+    entry: Entry, wanted: list[str], held: list[str], anew: bool, report: IngestReport
 ) -> list[str]:
     """The layers to write for an ROI; the reason goes in the report when there are none."""
     if lacking := [name for name in wanted if name not in entry.files and name not in held]:

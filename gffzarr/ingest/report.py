@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gffzarr.errors import GffError, some
-from gffzarr.store.summary import gaps_as_lines
+from gffzarr.store import gaps_as_lines
 
 _EVERY_NAME = 10**6
 
 
 @dataclass
-class Report:
+class IngestReport:
     """`failed` gives each cause; `lacking` the layers asked for that the release does not hold."""
 
     ingested: list[str] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Report:
 class IngestFailed(GffError):
     """Some ROIs failed. The others are in the store, and `report` has the whole account."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: IngestReport) -> None:
         causes = some((f"{roi}: {why}" for roi, why in report.failed.items()), 3)
         super().__init__(f"{len(report.failed)} ROIs failed: {causes}")
         self.report = report

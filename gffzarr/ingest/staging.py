@@ -12,14 +12,11 @@ from typing import Any
 
 import platformdirs
 
-from gffzarr.download import Download, download_all
 from gffzarr.errors import GffError, InputError, StoreError, redact
 from gffzarr.ingest import listing, zenodo
-from gffzarr.ingest.archives import Member, Source, copy_members, is_needed, list_members
+from gffzarr.ingest.archives import Member, ReleaseFile, copy_members, is_needed, list_members
 from gffzarr.ingest.inventory import META
-from gffzarr.parallel import run_tasks
-from gffzarr.store.storage import PARTIAL, Storage
-from gffzarr.transfer import check_space, sizes_under
+from gffzarr.io import PARTIAL, Download, Storage, check_space, download_all, run_tasks, sizes_under
 
 # A task opens its zip once, and copies up to this much out of it.
 TASK_BYTES = 128 * 2**20
@@ -33,7 +30,7 @@ class ReleaseFiles:
     """`names` holds every file of the release, as a relative POSIX path."""
 
     def __init__(
-        self, files: Mapping[str, Source | Member], scratch: Storage, remote_workers: bool
+        self, files: Mapping[str, ReleaseFile | Member], scratch: Storage, remote_workers: bool
     ) -> None:
         self.names = sorted(files)
         self._files, self._remote_workers = files, remote_workers
@@ -110,17 +107,17 @@ def open_release(
         if remote_workers and not scratch:
             raise InputError(
                 f"{label} must be unpacked where the cluster's workers can read it, and they do "
-                "not share this machine's cache; add --scratch s3://BUCKET/FOLDER."
+                "not share this machine's cache; add `scratch='s3://BUCKET/FOLDER'`."
             )
 
-    loose: dict[str, Source | Member] = {}
+    loose: dict[str, ReleaseFile | Member] = {}
     if root is None:
         require_shared_scratch()
         with _using(folder):
             zips = _download(zenodo.plan_downloads(str(record), layers, kept), progress)
     else:
         sizes = {"": None} if listing.is_zip(label) else listing.list_files(root)
-        sources = [Source(root, key) for key in sizes]
+        sources = [ReleaseFile(root, key) for key in sizes]
         zips = [source for source in sources if listing.is_zip(source.name)]
         probe = zips or [source for source in sources if source.key.endswith(META)]
         seekable = not probe or listing.allows_random_access(probe[0])
@@ -160,11 +157,11 @@ def _using(scratch: Storage) -> Iterator[None]:
     except Exception as error:  # Each file system has errors of its own.
         raise StoreError(
             f"Cannot use the scratch folder {scratch} ({redact(error)}); "
-            "check it and its credentials, or choose another with --scratch."
+            "check it and its credentials, or choose another with `scratch=`."
         ) from error
 
 
-def _plan_download(source: Source, folder: Storage) -> Download:
+def _plan_download(source: ReleaseFile, folder: Storage) -> Download:
     """For a zip on a web server that cannot send part of one."""
     info = source.storage.fs.info(source.path)
     # The key changes with the file, as far as the server tells.
@@ -173,16 +170,16 @@ def _plan_download(source: Source, folder: Storage) -> Download:
     return Download(source.path, folder, key, size=info["size"], headers=headers)
 
 
-def _download(downloads: Sequence[Download], progress: bool) -> list[Source]:
+def _download(downloads: Sequence[Download], progress: bool) -> list[ReleaseFile]:
     download_all(downloads, progress)
-    return [Source(download.storage, download.key) for download in downloads]
+    return [ReleaseFile(download.storage, download.key) for download in downloads]
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _members(zips: Sequence[Source], layers: Collection[str]) -> Iterator[Member]:
+def _members(zips: Sequence[ReleaseFile], layers: Collection[str]) -> Iterator[Member]:
     for source in sorted(zips, key=lambda source: source.name):
         try:
             yield from list_members(source)
@@ -193,8 +190,8 @@ def _members(zips: Sequence[Source], layers: Collection[str]) -> Iterator[Member
 
 
 def _merge(
-    loose: Mapping[str, Source | Member], members: Iterable[Member]
-) -> dict[str, Source | Member]:
+    loose: Mapping[str, ReleaseFile | Member], members: Iterable[Member]
+) -> dict[str, ReleaseFile | Member]:
     """A file that the user has unpacked hides its original, whatever folders wrap either."""
     files = dict(loose)
     unpacked = {PurePosixPath(name).parts[-2:] for name in loose}

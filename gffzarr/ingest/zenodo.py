@@ -5,10 +5,9 @@ import re
 from collections.abc import Collection
 from urllib.parse import quote
 
-from gffzarr.download import Download, DownloadError, read_json
 from gffzarr.errors import InputError
 from gffzarr.ingest.archives import is_needed, is_safe, words_of
-from gffzarr.store.storage import Storage
+from gffzarr.io import Download, DownloadError, Storage, read_json
 
 SITE_VARIABLE = "GFFZARR_ZENODO_URL"
 

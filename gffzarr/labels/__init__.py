@@ -25,30 +25,6 @@ one of `MAPPERS` or a `Mapper`. If no tile has radar, `NothingToMap` is raised. 
 `label_to` and `postprocess_to` are the commands, which write their results.
 """
 
-from gffzarr.labels.files import label_to, postprocess_to
-from gffzarr.labels.labelling import MAPPERS, Labels, NothingToMap, label
-from gffzarr.labels.lazy import blend, classify, postprocess, split_water
-from gffzarr.labels.mappers import Batch, Ensemble, Mapper
-from gffzarr.labels.mosaic import Mosaic
-from gffzarr.labels.scenes import Scene, open_scene
-from gffzarr.labels.threshold import Threshold
+import lazy_loader
 
-__all__ = [
-    "MAPPERS",
-    "Batch",
-    "Ensemble",
-    "Labels",
-    "Mapper",
-    "Mosaic",
-    "NothingToMap",
-    "Scene",
-    "Threshold",
-    "blend",
-    "classify",
-    "label",
-    "label_to",
-    "open_scene",
-    "postprocess",
-    "postprocess_to",
-    "split_water",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

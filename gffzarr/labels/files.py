@@ -5,14 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from gffzarr.errors import InputError
+from gffzarr.io import Location, Storage, storage_at
 from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inputs import is_geotiff, open_source
 from gffzarr.labels.labelling import Labels, label
 from gffzarr.labels.mosaic import Mosaic, clean_mosaic
 from gffzarr.labels.outputs import FolderOutput, GeoTiffOutput
 from gffzarr.labels.scenes import Files, Options, open_layer, readable
-from gffzarr.store import Location, Storage
-from gffzarr.store.storage import storage_at
 
 # Options that say how to run, and cannot change what is asked for.
 _INCIDENTAL = ("progress", "device")
@@ -76,7 +75,7 @@ def postprocess_to(
         raise InputError("A forecast's water has no flood class for WorldCover to split.")
     if worldcover == "roi":
         if (cover := opened.worldcover) is None:
-            raise InputError("--worldcover roi needs a store's --roi that has that layer.")
+            raise InputError("`worldcover='roi'` needs a store's `roi=` that has that layer.")
     elif worldcover:
         cover = open_layer("worldcover", worldcover, opened.grid, storage_options)
     cleaned = clean_mosaic(opened.classes, opened.grid, opened.tiles, cleaning, cover, progress)

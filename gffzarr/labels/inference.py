@@ -13,7 +13,7 @@ from gffzarr.grid import Grid, Window
 from gffzarr.labels.mappers import Batch, Mapper
 from gffzarr.labels.mosaic import by_cell, gather, hull, read_window
 from gffzarr.schema import SHARD, TILE
-from gffzarr.store.jobs import FineSource
+from gffzarr.store import FineSource
 
 # The windows that start in one square of this side are one task.
 CELL = 4 * TILE

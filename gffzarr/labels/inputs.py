@@ -11,16 +11,14 @@ import numpy as np
 import xarray as xr
 
 from gffzarr.errors import InputError, check_known, one_line, some
+from gffzarr.geo import Raster, crs_name, read_values
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Storage, is_web
 from gffzarr.labels.cleaning import CLASSES, as_classes, most_likely
 from gffzarr.labels.lazy import blend_grids, nodata_of
 from gffzarr.labels.mosaic import check_size
 from gffzarr.schema import TILE, UNLABELLED
-from gffzarr.store import CubeReader, Snapshot, Storage, index
-from gffzarr.store.geotiff import crs_name
-from gffzarr.store.jobs import FineSource
-from gffzarr.store.storage import is_web
-from gffzarr.store.warp import Raster, read_values
+from gffzarr.store import CubeReader, FineSource, Snapshot, index
 
 # Bands of logits: three classes, or those of each of the four half-offset grids in turn.
 _LOGIT_BANDS = (3, 12)
@@ -30,7 +28,7 @@ _PROVENANCE = re.compile(r"labelling|mapper|\w+_scenes?|threshold_db|\w+_weights
 
 
 @dataclass(frozen=True)
-class Source:
+class LabelInput:
     """`classes` are unmapped outside `tiles`. `worldcover` is the ROI's own, if it has one."""
 
     grid: Grid
@@ -45,14 +43,14 @@ def is_geotiff(storage: Storage) -> bool:
     return str(storage).lower().endswith((".tif", ".tiff"))
 
 
-def open_source(storage: Storage, roi: str | None, variable: str | None) -> Source:
+def open_source(storage: Storage, roi: str | None, variable: str | None) -> LabelInput:
     if roi is not None:
         return _open_roi(Snapshot(storage).reader(roi))
     if is_geotiff(storage):
         return _open_geotiff(Raster(storage.url, storage.options))
     if storage.exists(index.COMMIT):
         rois = some(Snapshot(storage).roi_table.index, 3)
-        raise InputError(f"{storage} is a store. Choose an ROI with --roi: {rois}.")
+        raise InputError(f"{storage} is a store. Choose an ROI with `roi=`: {rois}.")
     return _open_zarr(storage, variable)
 
 
@@ -87,12 +85,12 @@ def _from_logits(read: Any, window: Window) -> np.ndarray:
     return classes
 
 
-def _open_roi(cube: CubeReader) -> Source:
+def _open_roi(cube: CubeReader) -> LabelInput:
     attributes = _provenance(cube.record("floodmap").attributes) | {"roi": cube.roi.id}
     classes, cover = (partial(_read_roi, cube, name) for name in ("floodmap", "worldcover"))
     tiles = cube.stored_blocks("floodmap")
     own = cover if "worldcover" in cube.layers else None
-    return Source(cube.roi.grid, classes, tiles, attributes, worldcover=own)
+    return LabelInput(cube.roi.grid, classes, tiles, attributes, worldcover=own)
 
 
 def _read_roi(
@@ -101,7 +99,7 @@ def _read_roi(
     yield from cube.read_windows(name, windows)
 
 
-def _open_geotiff(raster: Raster) -> Source:
+def _open_geotiff(raster: Raster) -> LabelInput:
     grid = raster.grid()
     check_size(grid)
     with raster.open() as file:
@@ -123,7 +121,7 @@ def _open_geotiff(raster: Raster) -> Source:
                 )
             ]
         tags = _provenance(file.tags())
-    return Source(grid, partial(_read_geotiff, raster), _tiles(stored, grid), tags)
+    return LabelInput(grid, partial(_read_geotiff, raster), _tiles(stored, grid), tags)
 
 
 def _read_geotiff(
@@ -138,7 +136,7 @@ def _read_geotiff(
                 yield as_classes(np.where(values.mask, np.uint8(UNLABELLED), values.data))
 
 
-def _open_zarr(storage: Storage, variable: str | None) -> Source:
+def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
     import rioxarray  # noqa: F401
 
     if storage.exists("fine/zarr.json"):
@@ -160,7 +158,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> Source:
     maps = [str(name) for name, array in dataset.data_vars.items() if array.ndim >= 2]
     usual = [name for name in ("floodmap", "water") if name in maps] or maps
     if variable is None and len(usual) != 1:
-        raise InputError(f"{storage} has {len(maps)} maps. Choose with --variable: {some(maps)}.")
+        raise InputError(f"{storage} has {len(maps)} maps. Choose with `variable=`: {some(maps)}.")
     name = variable or usual[0]
     check_known("variable", [name], maps)
     array = dataset[name]
@@ -183,7 +181,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> Source:
         stored = _stored_objects(storage, name, array.encoding)
     source = _ArraySource(array.variable, nodata, logits)
     kind = "water" if name == "water" and not logits else "floodmap"
-    return Source(grid, source, _tiles(stored, grid), _provenance(array.attrs), kind)
+    return LabelInput(grid, source, _tiles(stored, grid), _provenance(array.attrs), kind)
 
 
 def _stored_objects(storage: Storage, name: str, encoding: Mapping[str, Any]) -> list[Window]:

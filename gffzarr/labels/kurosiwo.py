@@ -14,15 +14,12 @@ import platformdirs
 import torch
 from torch import nn
 
-from gffzarr.download import Download
 from gffzarr.errors import InputError, check_known, some
+from gffzarr.io import Download, Location, Storage, is_web, run_tasks, storage_at
 from gffzarr.labels.mappers import Batch, Mapper, Survey
 from gffzarr.labels.scenes import Options
 from gffzarr.labels.snunet import SNUNet
 from gffzarr.labels.vit import FloodViT
-from gffzarr.parallel import run_tasks
-from gffzarr.store import Location, Storage
-from gffzarr.store.storage import is_web, storage_at
 
 RELEASE = "https://github.com/Multihuntr/KuroSiwo/releases/download/v0.0.1-alpha"
 

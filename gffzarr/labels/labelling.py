@@ -12,7 +12,9 @@ import pandas as pd
 from pyproj import Geod
 
 from gffzarr.errors import InputError, check_known
+from gffzarr.geo import lonlat_bounds, lonlat_corners
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Location, progress_bar
 from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inference import Inputs
 from gffzarr.labels.mappers import Ensemble, Mapper
@@ -21,11 +23,8 @@ from gffzarr.labels.scenes import Files, Options, Scene, open_layer, open_scene
 from gffzarr.labels.search import MAX_TILES, class_counts, search
 from gffzarr.labels.seeds import read_rivers, seed_tiles
 from gffzarr.labels.threshold import Threshold
-from gffzarr.parallel import progress_bar
 from gffzarr.schema import FLOODED_TILE_PIXELS, TILE
-from gffzarr.store import Location
-from gffzarr.store.footprints import lonlat_bounds, lonlat_corners
-from gffzarr.store.jobs import FineSource
+from gffzarr.store import FineSource
 
 _log = logging.getLogger(__name__)
 
@@ -110,9 +109,9 @@ def label(
         raise InputError("Give at least one in-event scene.")
     mapper = _mapper(mapper, weights, device, storage_options)
     given = {"hand": hand, "dem": dem, "worldcover": worldcover}
-    lacking = [f"--{name}" for name in mapper.needs if given[name] is None]
+    lacking = [f"`{name}=`" for name in mapper.needs if given[name] is None]
     if len(pres) < mapper.pre_scenes:
-        lacking.append(f"{mapper.pre_scenes} pre-event scene(s) (--pre)")
+        lacking.append(f"{mapper.pre_scenes} pre-event scene(s) (`pre=`)")
     if lacking:
         raise InputError(f"The {mapper.name} mapper needs {' and '.join(lacking)}.")
 
@@ -208,7 +207,9 @@ def _mapper(
     check_known("mapper", [mapper], MAPPERS)
     if mapper == "threshold":
         if weights is not None:
-            raise InputError("The threshold mapper has no weights. Choose a network with --mapper.")
+            raise InputError(
+                "The threshold mapper has no weights. Choose a network with `mapper=`."
+            )
         return Threshold()
     from gffzarr.labels.kurosiwo import NETWORKS
 

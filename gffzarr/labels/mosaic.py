@@ -11,11 +11,10 @@ import numpy as np
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid, Window
+from gffzarr.io import progress_bar, run_tasks
 from gffzarr.labels.cleaning import Cleaning, split_water
-from gffzarr.parallel import progress_bar, run_tasks
 from gffzarr.schema import SHARD, TILE, UNLABELLED
-from gffzarr.store import codec
-from gffzarr.store.jobs import FineSource
+from gffzarr.store import FineSource, codec
 
 T = TypeVar("T")
 MAX_SIDE = 200_000

@@ -11,15 +11,12 @@ from typing import Any
 import numpy as np
 
 from gffzarr.errors import InputError
+from gffzarr.geo import Raster, write_cog
 from gffzarr.grid import LONLAT, Grid, Window
+from gffzarr.io import PARTIAL, Storage
 from gffzarr.labels.mosaic import Mosaic, by_cell
 from gffzarr.schema import CUBE_LAYERS, SHARD, Layer
-from gffzarr.store import Storage, codec, layout, metadata
-from gffzarr.store.cog import write_cog
-from gffzarr.store.manifest import to_json
-from gffzarr.store.records import RecordFile
-from gffzarr.store.storage import PARTIAL
-from gffzarr.store.warp import Raster
+from gffzarr.store import RecordFile, codec, layout, metadata, to_json
 
 RECORD = RecordFile("labels")
 _ROOT = "zarr.json"
@@ -47,7 +44,7 @@ def _own(name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def _taken(storage: Storage) -> InputError:
     return InputError(
-        f"{storage} holds other labels. Choose a new place, or replace them with --overwrite."
+        f"{storage} holds other labels. Choose a new place, or replace them with `overwrite=True`."
     )
 
 

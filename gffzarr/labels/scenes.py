@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gffzarr.errors import InputError, check_known
+from gffzarr.geo import Raster, Warped, read_values
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Location, Storage, storage_at, workers_see
 from gffzarr.labels.cleaning import UNCOVERED, checked_cover
 from gffzarr.labels.mosaic import read_window
-from gffzarr.parallel import workers_see
-from gffzarr.store import Location, Storage
-from gffzarr.store.jobs import FineSource
-from gffzarr.store.storage import storage_at
-from gffzarr.store.warp import Raster, Warped, read_values
+from gffzarr.store import FineSource
 
 UNITS = ("auto", "db", "linear", "amplitude")
 Options = Mapping[str, Any] | None
@@ -104,7 +102,7 @@ def open_scene(
     kinds = [_units(band) if units == "auto" else units for band in bands]
     medians = [np.median(_linear(k, b.sample.copy())) for k, b in zip(kinds, bands, strict=True)]
     if min(medians) <= 0:
-        raise InputError(f"{name} is mostly negative, so it is not {units}. Use --units db.")
+        raise InputError(f"{name} is mostly negative, so it is not {units}. Use `units='db'`.")
     if not named:
         gap = 10 * np.log10(medians[0] / medians[1])
         if abs(gap) < _POLARISATION_GAP_DB:
@@ -117,7 +115,7 @@ def open_scene(
     if units == "auto" and kinds[1] == "linear" and medians[1] > _BRIGHTEST_VH:
         raise InputError(
             f"{name}: its units are ambiguous. A median VH of {medians[1]:.2g} is bright for "
-            "linear power, and usual for amplitude. Say which with --units."
+            "linear power, and usual for amplitude. Say which with `units=`."
         )
     return Scene(_reader(bands, kinds, edge), name, bands[0].raster.grid())
 
@@ -166,7 +164,7 @@ def _units(band: _Band) -> str:
         return "linear"
     raise InputError(
         f"{band.raster}: its units are ambiguous. A median of {median:.3g} is usual neither for dB "
-        "nor for linear backscatter. Calibrate it, or say which it is with --units."
+        "nor for linear backscatter. Calibrate it, or say which it is with `units=`."
     )
 
 

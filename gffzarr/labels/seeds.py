@@ -12,12 +12,12 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from gffzarr.errors import InputError, one_line
+from gffzarr.geo import lonlat_box
 from gffzarr.grid import LONLAT, Grid, Window
+from gffzarr.io import storage_at
 from gffzarr.labels.mosaic import grown
 from gffzarr.labels.scenes import Options
 from gffzarr.schema import TILE
-from gffzarr.store.storage import storage_at
-from gffzarr.store.warp import lonlat_box
 
 _log = logging.getLogger(__name__)
 

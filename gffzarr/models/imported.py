@@ -19,7 +19,7 @@ def is_import_path(name: str) -> bool:
     return re.fullmatch(r"\w+(\.\w+)*:\w+", name) is not None
 
 
-class Imported(Baseline):
+class ImportedModel(Baseline):
     """Gives the module that `factory(spec, **sizes)` makes a standardised batch."""
 
     def __init__(self, path: str, spec: SampleSpec, sizes: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from gffzarr.errors import InputError, check_known, some
 from gffzarr.models.conv3d import Conv3DUNet
-from gffzarr.models.imported import Imported, is_import_path
+from gffzarr.models.imported import ImportedModel, is_import_path
 from gffzarr.models.logistic import Logistic
 from gffzarr.models.lstm import LSTMUNet
 from gffzarr.models.maxvit import MaxViTUNet
@@ -60,7 +60,7 @@ def build(
             if layout := _CHANNELS_LAST.get(parameter.ndim):
                 parameter.data = parameter.data.to(memory_format=layout)
     else:
-        model = Imported(name, spec, sizes)
+        model = ImportedModel(name, spec, sizes)
     if statistics is not None:
         model.normalise.set_statistics(statistics)
     return model

@@ -1,6 +1,5 @@
 """Figures. Each function returns a matplotlib `Figure`, which a notebook shows by itself."""
 
-from gffzarr.plot.maps import roi, rois
-from gffzarr.plot.sample import tile
+import lazy_loader
 
-__all__ = ["roi", "rois", "tile"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gffzarr.errors import check_known
-from gffzarr.grid import LONLAT, wrap_longitude
-from gffzarr.grid.overview import extent_of, thinned
-from gffzarr.gshhg import sea_coast
+from gffzarr.geo import sea_coast
+from gffzarr.grid import LONLAT, extent_of, thinned, wrap_longitude
+from gffzarr.io import Location
 from gffzarr.plot import style
 from gffzarr.schema import CUBE_LAYERS, UNLABELLED
-from gffzarr.store import Location, Roi, Snapshot
+from gffzarr.store import Roi, Snapshot
 
 # By partition; the last is for -1.
 _MARKS = [

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gffzarr.errors import InputError
+from gffzarr.io import Location
 from gffzarr.plot import style
 from gffzarr.plot.maps import decibels, label_degrees, title_of
 from gffzarr.schema import BACKGROUND, HISTORY_DAYS, TILE, UNLABELLED, SampleSpec
-from gffzarr.store import CubeReader, Location, Snapshot
+from gffzarr.store import CubeReader, Snapshot
 
 
 class _Weather(NamedTuple):

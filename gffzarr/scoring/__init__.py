@@ -1,8 +1,5 @@
 """Scoring forecasts: counts for each tile, and the benchmark's scores pooled from them."""
 
-from gffzarr.scoring.comparison import Comparison, compare
-from gffzarr.scoring.evaluation import evaluate
-from gffzarr.scoring.metrics import pool
-from gffzarr.scoring.report import Report
+import lazy_loader
 
-__all__ = ["Comparison", "Report", "compare", "evaluate", "pool"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

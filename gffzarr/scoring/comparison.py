@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from gffzarr.errors import check_known
+from gffzarr.io import Location
 from gffzarr.scoring.evaluation import evaluate_together
+from gffzarr.scoring.formulas import TITLES
 from gffzarr.scoring.intervals import LEVEL, paired_difference
-from gffzarr.scoring.metrics import TITLES
 from gffzarr.scoring.report import aligned, cell, describe
 from gffzarr.scoring.strata import STRATA
-from gffzarr.store import Location, Snapshot
+from gffzarr.store import Snapshot
 
 Difference = dict[str, Any]
 

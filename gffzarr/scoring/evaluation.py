@@ -10,14 +10,12 @@ import pandas as pd
 
 from gffzarr.errors import GffError, InputError, check_known, one_line, some
 from gffzarr.grid import Window
-from gffzarr.parallel import progress_bar, run_tasks, workers_see
+from gffzarr.io import Location, progress_bar, run_tasks, workers_see
 from gffzarr.scoring.counts import COLUMNS, MASKS, Mask, count_tiles, find_fault
-from gffzarr.scoring.coverage import coverage, tiles_digest, tiles_of
-from gffzarr.scoring.forecasts import Forecasts, open_forecasts
+from gffzarr.scoring.covered import coverage, tiles_digest, tiles_of
+from gffzarr.scoring.predictions import Predictions, open_predictions
 from gffzarr.scoring.report import Report
-from gffzarr.store import CubeReader, Location, Snapshot
-from gffzarr.store.manifest import digest
-from gffzarr.store.records import storage_beside
+from gffzarr.store import CubeReader, Snapshot, digest, storage_beside
 
 TASK_TILES = 256
 # This many tiles stay in the processor's cache while they are counted.
@@ -82,7 +80,7 @@ def evaluate_together(
 ) -> list[Report]:
     """A report for each set of predictions, all on the very same tiles."""
     check_known("mask", [mask], MASKS)
-    sets = [open_forecasts(storage_beside(store, place, storage_options)) for place in places]
+    sets = [open_predictions(storage_beside(store, place, storage_options)) for place in places]
     for storage in (store.storage, *(forecasts.storage for forecasts in sets)):
         if storage.local and storage.exists("") and not workers_see(storage.root):
             raise InputError(f"The Dask workers cannot see {storage}. Put it in a bucket.")
@@ -122,7 +120,7 @@ def evaluate_together(
     return reports
 
 
-def _forecast(tiles: pd.DataFrame, forecasts: Forecasts, split: str, skip: bool) -> pd.DataFrame:
+def _forecast(tiles: pd.DataFrame, forecasts: Predictions, split: str, skip: bool) -> pd.DataFrame:
     """The tiles that have a forecast."""
     rois = tiles["roi"].unique()
     if not (missing := forecasts.lacks(rois)):
@@ -137,9 +135,7 @@ def _forecast(tiles: pd.DataFrame, forecasts: Forecasts, split: str, skip: bool)
             "<id>.tif."
         )
     if not skip:
-        raise InputError(
-            f"{problem} Predict them, or score the rest with skip_incomplete (--skip-incomplete)."
-        )
+        raise InputError(f"{problem} Predict them, or score the rest with `skip_incomplete=True`.")
     _log.warning("%s Leaving them out.", problem)
     return tiles[~tiles["roi"].isin(missing)]
 
@@ -152,7 +148,7 @@ def _test_set(tiles: pd.DataFrame, counts: pd.DataFrame) -> str:
 
 
 def _count(
-    store: Snapshot, forecasts: Forecasts, mask: Mask, tiles: pd.DataFrame, progress: bool
+    store: Snapshot, forecasts: Predictions, mask: Mask, tiles: pd.DataFrame, progress: bool
 ) -> pd.DataFrame:
     cubes = store.readers(tiles["roi"].unique())
     # Row by row, so that a GeoTIFF in strips is decoded once.
@@ -176,7 +172,7 @@ def _count(
 
 
 def _count_part(
-    cube: CubeReader, forecasts: Forecasts, mask: Mask, tiles: np.ndarray
+    cube: CubeReader, forecasts: Predictions, mask: Mask, tiles: np.ndarray
 ) -> np.ndarray | _Fault:
     """A fault is returned, not raised, so that one run names every ROI that has one."""
     roi, rowcols = cube.roi, tiles[:, 1:].tolist()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from gffzarr.scoring.metrics import metrics
+from gffzarr.scoring.formulas import metrics
 
 LEVEL = 0.95
 # How much of each cell, tn to tp, is in the denominator of the score's least certain part.

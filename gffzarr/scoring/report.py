@@ -7,7 +7,7 @@ import pandas as pd
 
 from gffzarr.errors import check_known, some
 from gffzarr.scoring.counts import MASKS
-from gffzarr.scoring.metrics import TITLES
+from gffzarr.scoring.formulas import TITLES
 from gffzarr.scoring.strata import BREAKDOWNS, STRATA, pool_breakdowns, pool_strata
 
 _HEADINGS = TITLES | {"rois": "ROIs", "tiles": "Tiles"}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gffzarr.schema import COASTAL_KM
 from gffzarr.scoring.counts import CELLS, LABEL_CELLS
-from gffzarr.scoring.metrics import Score, pool
+from gffzarr.scoring.formulas import Score, pool
 
 
 class Stratum(NamedTuple):

@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import platformdirs
 from pydantic import BeforeValidator
 
-from gffzarr.sources.files import expand
-from gffzarr.store.disk_cache import DiskCache
-from gffzarr.store.roi import parse_utc
+from gffzarr.io import DiskCache
+from gffzarr.sources.forcing.files import expand
+from gffzarr.store import parse_utc
 
 
 def _day(value: Any) -> Any:

@@ -10,16 +10,11 @@ from typing import Any
 import rasterio
 import requests
 
-from gffzarr.download import DownloadError
 from gffzarr.errors import redact
+from gffzarr.geo import GDAL_OPTIONS, PIECE_BYTES, Raster, open_pieces, piece_starts
+from gffzarr.io import Bytes, DownloadError, Range, Storage, patient, refusal
 from gffzarr.sources.options import Cache
-from gffzarr.sources.session import patient, refusal
 from gffzarr.store import codec
-from gffzarr.store.geotiff import GDAL_OPTIONS
-from gffzarr.store.opener import PIECE_BYTES, open_pieces, piece_starts
-from gffzarr.store.ranges import Bytes, Range
-from gffzarr.store.storage import Storage
-from gffzarr.store.warp import Raster
 
 REQUESTS_AT_ONCE, PIECES_PER_REQUEST = 8, 4
 

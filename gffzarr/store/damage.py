@@ -11,12 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from gffzarr.errors import Damaged, StoreError
-from gffzarr.parallel import run_tasks
+from gffzarr.io import PARTIAL, Range, Storage, fetch, run_tasks
 from gffzarr.store import catalogs, index
 from gffzarr.store.manifest import FORMAT_VERSION, ObjectRecord, manifest_key, to_json
-from gffzarr.store.ranges import Range, fetch
 from gffzarr.store.reader import CubeReader
-from gffzarr.store.storage import PARTIAL, Storage
 
 NOTE = "damaged.json"
 _BYTES_PER_READ = 64 * 2**20

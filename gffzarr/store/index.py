@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gffzarr.errors import Damaged, StoreError
+from gffzarr.geo import lonlat_bounds
+from gffzarr.io import MissingObject, Range, Storage, fetch
 from gffzarr.schema import CUBE_LAYERS
-from gffzarr.store.footprints import lonlat_bounds
 from gffzarr.store.layout import revision_of
 from gffzarr.store.manifest import FORMAT_VERSION, digest, parse_versioned, to_json
-from gffzarr.store.ranges import MissingObject, Range, fetch
 from gffzarr.store.reader import CubeReader
-from gffzarr.store.storage import Storage
 
 COMMIT = "store.json"
 

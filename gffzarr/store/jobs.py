@@ -16,18 +16,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gffzarr.errors import Damaged, InputError, StoreError, one_line
-from gffzarr.grid import Grid, Window, wrap_longitude
-from gffzarr.grid.tiling import by_shard
-from gffzarr.parallel import run_tasks, workers_see
+from gffzarr.geo import lonlat_bounds
+from gffzarr.grid import Grid, Window, by_shard
+from gffzarr.io import Storage, run_tasks, workers_see
 from gffzarr.schema import BACKGROUND, CLIMATE_ZONE_BAND, FLOOD, PERMANENT_WATER
 from gffzarr.store import catalogs, index, layout
-from gffzarr.store.footprints import lonlat_bounds, lonlat_corners
 from gffzarr.store.manifest import Manifest, digest, manifest_key, to_json
+from gffzarr.store.places import tile_centres
 from gffzarr.store.reader import CubeReader
 from gffzarr.store.revisions import fold_back
 from gffzarr.store.roi import Roi
 from gffzarr.store.snapshot import Snapshot
-from gffzarr.store.storage import Storage
 from gffzarr.store.writer import Context, CubeWriter, Written
 
 T = TypeVar("T")
@@ -181,7 +180,7 @@ def _claim(
                 raise
             if path == held:
                 raise StoreError(
-                    f"the store holds it with another {error}. Use --replace to write it anew."
+                    f"the store holds it with another {error}. Use `replace=True` to write it anew."
                 ) from error
     raise AssertionError
 
@@ -204,12 +203,12 @@ def _tasks(writer: CubeWriter, plan: RoiPlan, manifest: Manifest) -> Iterator[Ca
 
 
 def _locate_tiles(grid: Grid, tiles: np.ndarray, coast_km: Callable[..., np.ndarray]) -> _Part:
-    lon, lat = lonlat_corners(grid, tiles)
+    lon, lat = tile_centres(grid, tiles)
     columns = {
         "row": tiles[:, 0].astype(np.int32),
         "col": tiles[:, 1].astype(np.int32),
-        "lon": wrap_longitude(lon.mean(axis=1)),
-        "lat": lat.mean(axis=1),
+        "lon": lon,
+        "lat": lat,
         "coast_km": coast_km(lonlat_bounds(grid, tiles)).astype(np.float32),
     }
     return _Part([], columns)
@@ -220,8 +219,7 @@ def _write_context(
 ) -> _Part:
     context, columns = load(), {}
     if CLIMATE_ZONE_BAND in context.bands:
-        lon, lat = lonlat_corners(writer.roi.grid, tiles)
-        row, col = np.floor(context.grid.rowcol(lon.mean(axis=1), lat.mean(axis=1))).astype(int)
+        row, col = np.floor(context.grid.rowcol(*tile_centres(writer.roi.grid, tiles))).astype(int)
         zones = np.pad(context.values[context.bands.index(CLIMATE_ZONE_BAND)], 1)
         zone = zones[np.clip(row + 1, 0, len(zones) - 1), np.clip(col + 1, 0, zones.shape[1] - 1)]
         columns["climate_zone"] = np.where(zone >= 0.5, np.round(zone), 0).astype(np.int32)

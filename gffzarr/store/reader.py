@@ -13,15 +13,14 @@ import numpy as np
 
 from gffzarr.errors import Damaged, StoreError, some
 from gffzarr.grid import Window
+from gffzarr.io import Bytes, Range, Storage, fetch
 from gffzarr.schema import CUBE_LAYERS, SHARD, TILE
 from gffzarr.store import codec, layout
 from gffzarr.store.context import Context
 from gffzarr.store.manifest import LayerRecord, Manifest, manifest_key
-from gffzarr.store.ranges import Bytes, Range, fetch
-from gffzarr.store.storage import Storage
 
 if TYPE_CHECKING:
-    from gffzarr.store.disk_cache import DiskCache
+    from gffzarr.io import DiskCache
 
 _BLOCKS_PER_READ = 64
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gffzarr.errors import StoreError
+from gffzarr.io import Location, Storage, storage_at
 from gffzarr.store.manifest import FORMAT_VERSION, parse_versioned
 from gffzarr.store.snapshot import Snapshot
-from gffzarr.store.storage import Location, Storage, storage_at
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import time
 from dataclasses import replace
 
 from gffzarr.errors import StoreError
+from gffzarr.io import PARTIAL, Storage
 from gffzarr.store import layout
 from gffzarr.store.damage import check_cube
 from gffzarr.store.manifest import Manifest, manifest_key
 from gffzarr.store.reader import CubeReader
 from gffzarr.store.snapshot import Snapshot
-from gffzarr.store.storage import PARTIAL, Storage
 
 # What a writer has stored but not yet committed looks like litter, so litter must be this old.
 LITTER_SECONDS = 3600

@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gffzarr.errors import InputError, StoreError, check_known, some
+from gffzarr.io import Location, Range, Storage, fetch
 from gffzarr.schema import PARTITIONS
 from gffzarr.store import index
 from gffzarr.store.manifest import Manifest, manifest_key
 from gffzarr.store.moments import pool
-from gffzarr.store.ranges import Range, fetch
 from gffzarr.store.reader import CubeReader
-from gffzarr.store.storage import Location, Storage
 
 if TYPE_CHECKING:
     import geopandas
@@ -132,7 +131,7 @@ class Snapshot:
             if not skip_incomplete:
                 raise StoreError(
                     f"{len(short)} ROIs lack layers: {names}. Ingest those layers, choose other "
-                    "inputs, or leave the ROIs out with skip_incomplete (--skip-incomplete)."
+                    "inputs, or leave the ROIs out with `skip_incomplete=True`."
                 )
             _log.warning("Leaving out %d ROIs that lack layers: %s", len(short), names)
             chosen = chosen[~chosen["roi"].isin(short)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Storage
 from gffzarr.schema import CUBE_LAYERS, SHARD, TILE, Layer
 from gffzarr.store import codec, layout, metadata
 from gffzarr.store.context import Context
@@ -22,7 +23,6 @@ from gffzarr.store.manifest import (
 )
 from gffzarr.store.moments import moments_of, pool
 from gffzarr.store.roi import Roi
-from gffzarr.store.storage import Storage
 
 
 @dataclass(frozen=True)

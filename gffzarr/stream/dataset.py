@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 from torch.utils.data import Dataset
 
-from gffzarr.store import Location, Snapshot
+from gffzarr.io import Location
+from gffzarr.store import Snapshot
 from gffzarr.stream.samples import Batch, SampleReader
 
 

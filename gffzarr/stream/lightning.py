@@ -4,7 +4,8 @@ from typing import Any
 
 from lightning.pytorch import LightningDataModule
 
-from gffzarr.store import Location, Snapshot
+from gffzarr.io import Location
+from gffzarr.store import Snapshot
 from gffzarr.stream.loading import Loader, loader
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 import torch
 
 from gffzarr.errors import InputError
+from gffzarr.io import Location
 from gffzarr.schema import FLOODED_TILE_PIXELS, SampleSpec
-from gffzarr.store import Location, Snapshot
+from gffzarr.store import Snapshot
 from gffzarr.stream.order import Order
 from gffzarr.stream.prefetch import prefetched
 from gffzarr.stream.samples import Batch, SampleReader

@@ -10,11 +10,9 @@ import torch
 import xarray as xr
 import xbatcher
 
-from gffzarr.grid import Window, wrap_longitude
-from gffzarr.grid.resample import cell_offsets
+from gffzarr.grid import Window, cell_offsets, wrap_longitude
 from gffzarr.schema import LAYERS
-from gffzarr.store import Snapshot
-from gffzarr.store.metadata import crs_attributes
+from gffzarr.store import Snapshot, crs_attributes
 from gffzarr.stream.prefetch import prefetched
 from gffzarr.stream.samples import Batch, SampleReader
 

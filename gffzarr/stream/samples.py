@@ -11,14 +11,18 @@ import pandas as pd
 import torch
 
 from gffzarr.errors import InputError, check_known
-from gffzarr.grid import Window
-from gffzarr.grid.resample import reach
+from gffzarr.grid import Window, reach
+from gffzarr.io import DEFAULT_DISK_BYTES, DiskCache, Location
 from gffzarr.schema import LAYERS, TILE, SampleSpec
-from gffzarr.store import CubeReader, Location, Snapshot
-from gffzarr.store.disk_cache import DEFAULT_DISK_BYTES, DiskCache
-from gffzarr.store.reader import ChunkRead, run_reads
+from gffzarr.store import ChunkRead, CubeReader, Snapshot, run_reads
 from gffzarr.stream.buffers import BufferPool
-from gffzarr.stream.context import DEFAULT_CACHE_BYTES, ContextCache, Table, Tables, cut_windows
+from gffzarr.stream.windows import (
+    DEFAULT_CACHE_BYTES,
+    ContextCache,
+    ContextCells,
+    Tables,
+    cut_windows,
+)
 
 Batch = dict[str, torch.Tensor]
 Allocate = Callable[[tuple[int, ...], str], torch.Tensor]
@@ -133,9 +137,11 @@ class SampleReader:
         spec = self.spec
         return cube.plan_context(name, spec.bands_of(name), spec.days, spec.issue_days_before)
 
-    def _table(self, cube: CubeReader, name: str, values: np.ndarray) -> Table:
+    def _table(self, cube: CubeReader, name: str, values: np.ndarray) -> ContextCells:
         # The tiles of an ROI are adjacent in the index.
         code = self._rois.index(cube.roi.id)
         tiles = slice(*np.searchsorted(self.roi_of, [code, code + 1]))
         grid = cube.layers[name].grid
-        return Table.of(values, grid, reach(grid, self._lon[tiles], self._lat[tiles], self.spec))
+        return ContextCells.of(
+            values, grid, reach(grid, self._lon[tiles], self._lat[tiles], self.spec)
+        )

@@ -1,9 +1,14 @@
-"""Fitting models, writing their forecasts, and running the whole benchmark."""
+"""Fitting a model, and the run that records it."""
 
-from gffzarr.training.benchmarking import benchmark
-from gffzarr.training.fitting import train
-from gffzarr.training.predicting import predict
-from gffzarr.training.run import Run
-from gffzarr.training.settings import Settings
+from typing import Any
 
-__all__ = ["Run", "Settings", "benchmark", "predict", "train"]
+import lazy_loader
+
+import gffzarr
+
+_own_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    """`training.predict` and `training.benchmark` are documented names of later layers' calls."""
+    return getattr(gffzarr, name) if name in ("predict", "benchmark") else _own_name(name)

@@ -13,12 +13,11 @@ import pandas as pd
 import torch
 
 from gffzarr.errors import InputError
-from gffzarr.parallel import progress_bar
+from gffzarr.io import progress_bar
 from gffzarr.schema import BACKGROUND, UNLABELLED, SampleSpec
-from gffzarr.scoring.coverage import tiles_digest
-from gffzarr.store import Snapshot
-from gffzarr.store.records import RecordFile
-from gffzarr.training.margins import LARGEST_MARGIN, margins, spec_of
+from gffzarr.scoring import tiles_digest
+from gffzarr.store import RecordFile, Snapshot
+from gffzarr.training.inference import LARGEST_MARGIN, margins, spec_of
 from gffzarr.training.run import Run
 from gffzarr.training.runtime import Model, Runtime
 
@@ -126,7 +125,7 @@ def calibrate_run(
         raise InputError(
             f"The run at {run.storage} is not calibrated, and this store lacks its validation "
             "tiles. Finish it with train, on validation labels of both classes, or pass "
-            "probability=False (--no-probability)."
+            "`probability=False`."
         )
     size = run.settings.batch_size
     return calibrate(model, spec_of(model), runtime, store, tiles, size, progress)

@@ -9,11 +9,11 @@ import torch
 
 from gffzarr import models
 from gffzarr.errors import InputError, check_known, some
+from gffzarr.io import Location, Storage
 from gffzarr.schema import SampleSpec
-from gffzarr.scoring.coverage import coverage, tiles_digest
-from gffzarr.store import Location, Snapshot, Storage
-from gffzarr.store.records import storage_beside
-from gffzarr.stream.loading import loader
+from gffzarr.scoring import coverage, tiles_digest
+from gffzarr.store import Snapshot, storage_beside
+from gffzarr.stream import loader
 from gffzarr.training.calibration import keep_calibration
 from gffzarr.training.loop import Trainer
 from gffzarr.training.ranks import Ranks, own_device

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gffzarr.errors import GffError
-from gffzarr.stream.loading import Loader
+from gffzarr.stream import Loader
 from gffzarr.training.loss import mean_loss
 from gffzarr.training.monitor import Meter, TensorBoardLog, describe_speed, epoch_bar
 from gffzarr.training.ranks import Ranks

@@ -14,7 +14,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 
-from gffzarr.store import Storage
+from gffzarr.io import Storage
 
 Batch = Mapping[str, Tensor]
 

@@ -19,10 +19,9 @@ from torch import nn
 
 from gffzarr import models
 from gffzarr.errors import InputError, StoreError
-from gffzarr.models.logistic import Logistic
-from gffzarr.store import Location, Storage
-from gffzarr.store.manifest import digest
-from gffzarr.store.records import RecordFile
+from gffzarr.io import Location, Storage
+from gffzarr.models import Logistic
+from gffzarr.store import RecordFile, digest
 from gffzarr.training.settings import ADJUSTABLE, Settings
 
 RECORD = RecordFile("run")
@@ -88,7 +87,7 @@ class Run:
         if trust is None and settings.model not in models.NAMES:
             raise InputError(
                 f"The run at {self.storage} needs the code {settings.model}. If you trust that "
-                f"code, name it: --model {settings.model}, or trust={settings.model!r} in Python."
+                f"code, name it: `trust={settings.model!r}`."
             )
         if trust not in (None, settings.model):
             raise InputError(f"The run at {self.storage} holds {settings.model}, not {trust}.")

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from gffzarr import models
 from gffzarr.errors import InputError, check_known
+from gffzarr.io import read_yaml
 from gffzarr.schema import DEFAULT_INPUTS, PARTITIONS, SampleSpec
-from gffzarr.yaml_files import read_yaml
 
 Positive = Annotated[float, Field(gt=0)]
 Precision = Literal["auto", "float32", "bfloat16"]

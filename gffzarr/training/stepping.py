@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gffzarr import models
 from gffzarr.errors import GffError, one_line
-from gffzarr.memory import reusing_memory
+from gffzarr.io import reusing_memory
 from gffzarr.training.augment import augmented
 from gffzarr.training.loss import loss_terms, mean_loss
 from gffzarr.training.ranks import Ranks

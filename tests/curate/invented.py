@@ -9,7 +9,8 @@ import shapely
 
 from benchmarks.curation import invent_basins
 from gffzarr.grid import LONLAT, Grid, wrap_longitude
-from gffzarr.store import Roi, Snapshot, Storage, index
+from gffzarr.io.storage import Storage
+from gffzarr.store import Roi, Snapshot, index
 from gffzarr.store.jobs import RoiPlan, open_for_writing, write_rois
 
 STEP = 1e-4

@@ -10,7 +10,7 @@ from gffzarr.curate import shapes
 from gffzarr.curate.basins import Basins, read_basins
 from gffzarr.curate.cyclones import read_footprint
 from gffzarr.errors import InputError
-from gffzarr.ingest.sphere import unit_vectors
+from gffzarr.geo.sphere import unit_vectors
 
 boxes = st.builds(
     lambda lon, lat, half: shapes.grown((lon, lat, lon, lat), half),

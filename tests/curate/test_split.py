@@ -99,7 +99,7 @@ def test_without_basin_files_only_a_seen_basin_is_joined(tmp_path, basins):
     released(tmp_path, [plan("seen", 175, 3.9, 99)])
     assert split(tmp_path, basins).assigned == {"seen": 1}
     before = store_of(tmp_path, [plan("unseen", 175, 9)])
-    with pytest.raises(InputError, match=r"unseen \(basin 1040000120\).*--redraw"):
+    with pytest.raises(InputError, match=r"unseen \(basin 1040000120\).*redraw=True"):
         split(tmp_path, basins)
     assert gffzarr.open(tmp_path).commit == before.commit
 

@@ -16,7 +16,7 @@ from gffzarr.curate.basins import Basins
 from gffzarr.curate.recipe import SelectionRecipe
 from gffzarr.curate.strata import Quotas, Spacing
 from gffzarr.curate.walk import Site, Skip, Walk
-from gffzarr.ingest.sphere import unit_vectors
+from gffzarr.geo.sphere import unit_vectors
 
 DAY = pd.Timestamp("2020-01-01")
 LAND = invent_basins(168, 40, 48, 32, 0.5).rename(columns=str.lower)

@@ -10,7 +10,8 @@ from distributed import Client
 import gffzarr
 from gffzarr.errors import InputError, StoreError
 from gffzarr.ingest import IngestFailed, ingest
-from gffzarr.store import Storage, index
+from gffzarr.io.storage import Storage
+from gffzarr.store import index
 from tests.support import releases
 from tests.support.releases import cli, file_of, published, snapshot
 from tests.support.web import web_site, zipped
@@ -100,7 +101,7 @@ def test_layers_are_not_added_from_a_release_with_other_tiles(release, tmp_path)
     roi = releases.ids(release)[0]
     ingest(release, tmp_path / "store", rois=[roi], layers=["dem"], progress=False)
     releases.set_tiles(release, roi, [(0, 0)])
-    with pytest.raises(IngestFailed, match=r"another tile list.*--replace"):
+    with pytest.raises(IngestFailed, match=r"another tile list.*replace=True"):
         ingest(release, tmp_path / "store", rois=[roi], progress=False)
 
 

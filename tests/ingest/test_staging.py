@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gffzarr import download
 from gffzarr.errors import InputError, StoreError
 from gffzarr.ingest import archives, staging
 from gffzarr.ingest.staging import open_release
+from gffzarr.io import download
+from gffzarr.io.storage import Storage
 from gffzarr.schema import LAYERS
-from gffzarr.store import Storage
 from tests.support.web import web_site, zipped
 
 META = {
@@ -184,7 +184,7 @@ def test_remote_workers_get_everything_through_a_bucket(folder_of, site, s3):
     assert contents(loose) == FILES
     folder = folder_of({"extras.zip": zipped({"rois/y.tif": b"more"})})
     for address in (folder, "zenodo:1"):
-        with pytest.raises(InputError, match="--scratch s3://"):
+        with pytest.raises(InputError, match="scratch='s3://"):
             open_release(address, layers=LAYERS, remote_workers=True)
     assert not site.log
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from gffzarr.cli import app
 from gffzarr.errors import GffError, InputError
+from gffzarr.geo.warp import Raster, Warped
 from gffzarr.grid import Grid, Window
 from gffzarr.labels import Ensemble, Mapper, NothingToMap, label, label_to, open_scene, seeds
 from gffzarr.labels.mosaic import read_window
-from gffzarr.store.warp import Raster, Warped
 from tests.labels.scenes import UTM, Field, radar, write_tif
 
 ROWS, COLS = np.indices(UTM.shape)
@@ -265,5 +265,5 @@ def test_the_command_writes_labels_and_tiles_and_keeps_other_labels(tmp_path):
         np.testing.assert_array_equal(file.read(1), floodmap)
         assert file.tags()["mapper"] == floodmap.mapper == "threshold"
     assert pd.read_csv(out / "tiles.csv")["n_flooded"].sum() == (floodmap == 2).sum() > 0
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         label_to(out, post)

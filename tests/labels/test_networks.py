@@ -91,5 +91,5 @@ def test_a_pickled_model_and_another_networks_weights_are_refused(weights):
 
 
 def test_missing_inputs_are_named_before_any_weights_are_sought(tmp_path):
-    with pytest.raises(InputError, match="needs --dem and 2 pre-event"):
+    with pytest.raises(InputError, match="needs `dem=` and 2 pre-event"):
         label(SCENES[0], SCENES[1], grid=GRID, mapper="ensemble", weights=tmp_path)

@@ -17,13 +17,13 @@ from typer.testing import CliRunner
 
 from gffzarr.cli import app
 from gffzarr.errors import GffError, InputError
+from gffzarr.geo.cog import write_cog
 from gffzarr.grid import Window
+from gffzarr.io.storage import Storage
 from gffzarr.labels import blend, classify, label_to, mosaic, postprocess, postprocess_to
 from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inputs import open_source
 from gffzarr.schema import LAYERS
-from gffzarr.store import Storage
-from gffzarr.store.cog import write_cog
 from tests.labels.scenes import UTM, radar, speckled, write_tif
 
 # Two shards, of which the second is one pixel wide.
@@ -80,7 +80,7 @@ def test_a_stores_roi_is_cleaned_and_the_store_is_untouched(store, tmp_path):
     postprocess_to(root, tmp_path, roi=roi, worldcover="roi")
     expected = postprocess(fine["floodmap"], worldcover=fine["worldcover"])
     np.testing.assert_array_equal(xr.open_zarr(tmp_path).floodmap, expected)
-    with pytest.raises(InputError, match="--roi"):
+    with pytest.raises(InputError, match="roi="):
         postprocess_to(root, tmp_path / "other")
     for out in (root, f"{root}/rois/{roi}.zarr"):
         with pytest.raises(InputError, match="never changed"):
@@ -106,10 +106,10 @@ def test_only_our_own_labels_are_replaced_and_only_on_request(source, tmp_path, 
     out = tmp_path / name
     for _ in range(2):
         postprocess_to(source, out, min_pixels=5)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         postprocess_to(source, out)
     write_tif(source, RAW[None, ::-1], nodata=255)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         postprocess_to(source, out, min_pixels=5)
     postprocess_to(source, out, overwrite=True)
     theirs = tmp_path / "theirs"

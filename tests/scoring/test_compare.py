@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 import gffzarr
 from gffzarr.cli import app
 from gffzarr.errors import InputError
+from gffzarr.io.storage import Storage
 from gffzarr.scoring.comparison import differences
 from gffzarr.scoring.counts import CELLS, LABEL_CELLS
-from gffzarr.scoring.forecasts import PREDICTIONS
 from gffzarr.scoring.intervals import paired_difference
-from gffzarr.store import Storage
+from gffzarr.scoring.predictions import PREDICTIONS
 from tests.support.releases import edit_raster
 from tests.support.sites import simulate, true_difference
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from gffzarr.scoring.counts import COLUMNS, count_tiles, find_fault
-from gffzarr.scoring.metrics import metrics, pool
+from gffzarr.scoring.formulas import metrics, pool
 from gffzarr.scoring.strata import pool_strata
 
 

@@ -12,8 +12,9 @@ from gffzarr.demo.world import invent_around
 from gffzarr.errors import GffError, InputError
 from gffzarr.grid import Grid, Window
 from gffzarr.ingest import ingest
+from gffzarr.io.storage import Storage
 from gffzarr.scoring import evaluate, evaluation
-from gffzarr.store import CubeReader, CubeWriter, Snapshot, Storage, index
+from gffzarr.store import CubeReader, CubeWriter, Snapshot, index
 
 
 def rewrite(path, values=lambda v: v, shift=(0, 0), **changes):
@@ -97,7 +98,7 @@ def test_an_incomplete_roi_is_refused_or_skipped_by_name(store, perfect, lost):
         (perfect / f"{roi}.tif").unlink()
     else:
         store.roi_table.loc[roi, "layers"] = "floodmap"
-    with pytest.raises(GffError, match=f"{roi}.*--skip-incomplete"):
+    with pytest.raises(GffError, match=f"{roi}.*skip_incomplete=True"):
         evaluate(store, perfect, split="all")
     report = evaluate(store, perfect, split="all", skip_incomplete=True)
     assert report["scored"]["skipped"] == [roi] and report["scored"]["partial"]

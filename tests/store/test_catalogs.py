@@ -13,7 +13,7 @@ from PIL import Image
 from pystac.validation import JsonSchemaSTACValidator
 
 import gffzarr
-from gffzarr.store import stac
+from gffzarr.store.catalogs import stac
 from tests.support import releases
 
 RECIPES = Path(__file__).parents[2] / "catalog"

@@ -9,7 +9,7 @@ import xarray as xr
 
 import gffzarr
 from gffzarr.errors import InputError, StoreError
-from gffzarr.store import Storage
+from gffzarr.io.storage import Storage
 from tests.support import releases
 
 

@@ -14,7 +14,7 @@ import trustme
 
 import gffzarr
 from gffzarr.errors import StoreError
-from gffzarr.store import ranges
+from gffzarr.io import ranges
 from tests.support import servers
 from tests.support.proxy import Proxy
 

@@ -16,7 +16,7 @@ import gffzarr
 from gffzarr.errors import InputError, StoreError
 from gffzarr.grid import LONLAT, Grid
 from gffzarr.schema import LAYERS, SampleSpec
-from gffzarr.stream.context import Table, cut_windows
+from gffzarr.stream.windows import ContextCells, cut_windows
 from tests.support import releases
 
 CONTEXT = ["era5", "era5_land", "glofas", "hydroatlas", "dem_context"]
@@ -118,7 +118,7 @@ def test_rasters_of_their_own_coordinates_come_back_as_the_cell_centres(release,
 def cut(values, grid, lon, lat, spec, resampling):
     name = {"bilinear": "era5", "nearest": "glofas"}[resampling]
     out = np.empty((1, len(values), spec.window_cells, spec.window_cells), "float32")
-    tables = {name: Table.of(values, grid, grid.extent)}
+    tables = {name: ContextCells.of(values, grid, grid.extent)}
     cut_windows([tables], np.array([lon]), np.array([lat]), spec, {name: out})
     return out[0]
 

@@ -18,8 +18,8 @@ import numpy as np
 import shapely
 import xarray as xr
 
-from gffzarr.hdf5 import NETCDF_LOCK
 from gffzarr.hydroatlas_bands import ALL_BANDS
+from gffzarr.io.hdf5 import NETCDF_LOCK
 from tests.support.web import Site, _Handler, zipped
 
 KEY = "00000000-dummy-token-0000"

@@ -5,10 +5,13 @@ from scipy.special import expit
 from typer.testing import CliRunner
 
 from gffzarr.cli import app
+from gffzarr.cli.options import with_flags
 from gffzarr.errors import InputError
+from gffzarr.io.storage import Storage
+from gffzarr.prediction import predict
 from gffzarr.schema import SampleSpec
-from gffzarr.store import CubeReader, Snapshot, Storage
-from gffzarr.training import predict, train
+from gffzarr.store import CubeReader, Snapshot
+from gffzarr.training import train
 from gffzarr.training.calibration import CALIBRATION, Calibration, histogram
 
 LOGISTIC = {"model": "logistic", "epochs": 1, "learning_rate": 0.1, "keep": "last"}
@@ -74,7 +77,7 @@ def test_the_calibration_travels_with_the_run_and_follows_its_weights(store, tmp
 
     CALIBRATION.write(run.storage, stale)
     assert predict(tmp_path / "run", store, tmp_path / "c")["calibration"] == fresh
-    with pytest.raises(InputError, match="--no-probability"):
+    with pytest.raises(InputError, match="probability=False"):
         predict(tmp_path / "run", without_validation(store), tmp_path / "d")
 
 
@@ -103,6 +106,6 @@ def test_a_runs_own_model_is_imported_only_when_named_again(store, tmp_path, mon
     run = train(store, tmp_path / "run", model="own_pixels:Net", inputs=["hand"], epochs=1)
     assert CALIBRATION.read(run.storage)["pixels"]
     arguments = ["predict", run.storage.url, store.storage.url, str(tmp_path / "out")]
-    assert "--model own_pixels:Net" in str(CliRunner().invoke(app, arguments).exception)
+    assert "--model own_pixels:Net" in with_flags(str(CliRunner().invoke(app, arguments).exception))
     result = CliRunner().invoke(app, [*arguments, "--model", "own_pixels:Net", "--overlap"])
     assert "Predicted 4 tiles" in result.stdout

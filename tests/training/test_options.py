@@ -44,7 +44,7 @@ def test_a_runs_import_path_is_imported_only_when_named_again(store, own_model):
     train(store, "run", QUICK, model=own_model, sizes={"kernel": 3})
     del sys.modules["own_model"]
     run = Run.open("run")
-    with pytest.raises(InputError, match="--model own_model:build"):
+    with pytest.raises(InputError, match="trust='own_model:build'"):
         run.model()
     with pytest.raises(InputError, match="holds own_model:build"):
         run.model(trust="other:build")

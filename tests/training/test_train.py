@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 import gffzarr
 from gffzarr.cli import app
 from gffzarr.errors import GffError, InputError, StoreError
+from gffzarr.prediction import predict
 from gffzarr.store import Snapshot
-from gffzarr.training import Run, predict, train
+from gffzarr.training import Run, train
 from gffzarr.training.loop import Trainer
 from gffzarr.training.loss import loss_terms, mean_loss
 

@@ -57,15 +57,15 @@ def benchmark(
     storage_option: StorageOptions = None,
 ) -> None:
     """Train and score models on every fold, into tables and a report. It resumes."""
-    from gffzarr import training
-    from gffzarr.scoring.tables import markdown
+    from gffzarr import benchmarking, training
+    from gffzarr.benchmarking import markdown
 
     options: dict[str, Any] = {"epochs": epochs, "device": device}
     overrides = _parse_settings(setting) | {k: v for k, v in options.items() if v is not None}
     check_known("setting", overrides, training.Settings.model_fields)
     overrides["skip_incomplete"] = skip_incomplete or overrides.get("skip_incomplete", False)
     with cluster(scheduler):
-        results = training.benchmark(
+        results = benchmarking.benchmark(
             store,
             out,
             [*(split_commas(model) or []), *(config or [])] or None,

@@ -17,6 +17,6 @@ def demo(
     epochs: Annotated[int | None, typer.Option(min=1, help="Train for this long instead.")] = None,
 ) -> None:
     """Invent a small world, then ingest, train, predict and score it. Needs no network."""
-    from gffzarr.demo.run import run_demo
+    from gffzarr.demo import run_demo
 
     run_demo(folder, typer.echo, rois, epochs)

@@ -44,9 +44,9 @@ def predict(
     storage_option: StorageOptions = None,
 ) -> None:
     """Write a run's water forecasts as a Zarr cube for each ROI. The same command again resumes."""
-    from gffzarr import training
+    from gffzarr import prediction
 
-    covered = training.predict(
+    covered = prediction.predict(
         run,
         store,
         out,

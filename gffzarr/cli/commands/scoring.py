@@ -57,7 +57,7 @@ def evaluate(
 ) -> None:
     """Score forecasts against a store's labels."""
     from gffzarr import scoring
-    from gffzarr.scoring.strata import BREAKDOWNS
+    from gffzarr.scoring import BREAKDOWNS
 
     breakdowns = split_commas(by) or []
     check_known("breakdown", breakdowns, BREAKDOWNS)

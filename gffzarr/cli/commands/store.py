@@ -12,6 +12,7 @@ from gffzarr.cli.options import (
     cluster,
     parse_storage_options,
     split_commas,
+    with_flags,
 )
 
 app = typer.Typer()
@@ -69,7 +70,7 @@ def ingest(
                 release_options=parse_storage_options(release_option) or None,
             )
     except library.IngestFailed as error:
-        typer.echo(error.report, err=True)
+        typer.echo(with_flags(str(error.report)), err=True)
         raise typer.Exit(1) from error
     typer.echo(report)
 

@@ -65,7 +65,7 @@ def train(
 ) -> None:
     """Train a model on one fold. The same command again resumes it."""
     from gffzarr import training
-    from gffzarr.training.ranks import Ranks
+    from gffzarr.training import Ranks
 
     options = {"model": model, "fold": fold, "epochs": epochs, "device": device}
     overrides = _parse_settings(setting) | {k: v for k, v in options.items() if v is not None}

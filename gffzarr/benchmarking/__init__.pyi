@@ -1,0 +1,2 @@
+from .running import benchmark as benchmark
+from .tables import markdown as markdown

@@ -1,0 +1,12 @@
+from . import needs as needs
+from .building import Built as Built
+from .building import build as build
+from .planning import Planner as Planner
+from .preview import Preview as Preview
+from .preview import dry_run as dry_run
+from .recipe import MAX_LATITUDE as MAX_LATITUDE
+from .recipe import MAX_PERIOD as MAX_PERIOD
+from .recipe import Recipe as Recipe
+from .recipe import Sources as Sources
+from .recipe import validated as validated
+from .tiling import STEP_DEGREES as STEP_DEGREES

@@ -1,0 +1,9 @@
+from .floods import read_floods as read_floods
+from .importing import Imported as Imported
+from .importing import import_kurosiwo as import_kurosiwo
+from .leaks import Leak as Leak
+from .partitions import Split as Split
+from .partitions import audit as audit
+from .partitions import split as split
+from .selection import Selection as Selection
+from .selection import select as select

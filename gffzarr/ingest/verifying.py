@@ -1,0 +1,86 @@
+"""`gffzarr.verify`: reading a whole store to see that it is whole."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gffzarr.errors import some
+from gffzarr.io import Location, progress_bar
+from gffzarr.schema import LAYERS
+from gffzarr.store import Snapshot, damage
+
+
+@dataclass
+class Verdict:
+    """`findings` are damage, and `differences` are from the release.
+
+    `compared` counts the ROIs read beside the release; `uncompared` says what could not be.
+    """
+
+    findings: list[damage.Finding] = field(default_factory=list)
+    differences: list[damage.Finding] = field(default_factory=list)
+    compared: int | None = None
+    uncompared: list[str] = field(default_factory=list)
+    noted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not (self.findings or self.differences or self.uncompared)
+
+    def __str__(self) -> str:
+        lines = list(map(str, self.findings))
+        if not self.findings:
+            lines.append("Every object is whole, and the index and catalogs agree with the cubes.")
+        elif self.noted:
+            lines.append("Run `gffzarr ingest` again to repair this. Rebuild any built ROI.")
+        else:
+            rois = some(sorted({finding.roi for finding in self.findings if finding.roi}))
+            lines.append(f"With write access, verify again and then ingest. ROIs: {rois or 'none'}")
+        lines += [*map(str, self.differences), *(f"Not compared: {x}" for x in self.uncompared)]
+        if self.differences:
+            lines.append("`gffzarr ingest --replace --roi ID` takes the release's values.")
+        if self.ok and self.compared is not None:
+            lines.append(f"The values of all {self.compared} ingested ROIs equal the release's.")
+        return "\n".join(lines)
+
+
+def verify(
+    store: Location | Snapshot,
+    against: Location | None = None,
+    *,
+    scratch: Location | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    release_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Verdict:
+    """Check every object against its checksum and, with `against`, every value against a release.
+
+    The one thing written is a note of damage, for the next ingest to repair. A mere difference
+    from a release is not noted, since that release may be the one at fault.
+    """
+    storage = Snapshot.storage_of(store, storage_options)
+    with progress_bar("Checking", 1, progress) as advance:
+        verdict = Verdict(damage.find_damage(storage, advance))
+    damaged = [finding.roi for finding in verdict.findings if finding.roi]
+    try:
+        damage.write_note(storage, damaged if verdict.findings else None)
+        verdict.noted = True
+    except (OSError, NotImplementedError):
+        pass
+    if against is None:
+        return verdict
+    if any(finding.key.startswith(("store.json", "index/")) for finding in verdict.findings):
+        verdict.uncompared.append("any ROI, until the index is repaired")
+        return verdict
+
+    from gffzarr.ingest.comparing import compare_with_release
+    from gffzarr.ingest.opened import Release
+
+    snapshot = Snapshot(storage)
+    rois = snapshot.roi_table.query("origin == 'release'").drop(damaged, errors="ignore")
+    layers = set(",".join(rois["layers"]).split(",")).intersection(LAYERS)
+    release = Release(against, storage, layers, scratch, release_options, progress)
+    with progress_bar("Comparing", len(rois), progress) as advance:
+        findings, verdict.uncompared = compare_with_release(snapshot, release, rois.index, advance)
+    verdict.differences, verdict.compared = findings, len(rois)
+    return verdict

@@ -1,0 +1,14 @@
+from . import style as style
+from .maps import decibels as decibels
+from .maps import draw_world as draw_world
+from .maps import label_degrees as label_degrees
+from .maps import roi as roi
+from .maps import rois as rois
+from .sample import tile as tile
+from .style import BLUE as BLUE
+from .style import DRY as DRY
+from .style import LABELS as LABELS
+from .style import ORANGE as ORANGE
+from .style import SKY as SKY
+from .style import legend_handles as legend_handles
+from .style import show_classes as show_classes

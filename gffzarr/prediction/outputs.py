@@ -1,0 +1,123 @@
+"""The folder or prefix that `predict` writes.
+
+predictions.json   what is covered; written first, and marked complete last
+rois/<id>.zarr     a cube for each ROI: shards, then metadata, then its manifest
+cog/               `<id>.tif` and `<id>-probability.tif`, copied from the cubes
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gffzarr.errors import InputError
+from gffzarr.grid import Window
+from gffzarr.io import PARTIAL, Storage, progress_bar
+from gffzarr.prediction.overlap import Piece
+from gffzarr.schema import PROBABILITY, SHARD, WATER
+from gffzarr.scoring import PREDICTIONS
+from gffzarr.store import CubeReader, CubeWriter, Roi, cube_path, manifest_key, remove_cube
+from gffzarr.training import Calibration
+
+_COG_KEYS = {WATER.name: "cog/{}.tif", PROBABILITY.name: "cog/{}-probability.tif"}
+
+
+def begin(storage: Storage, record: Mapping[str, Any], overwrite: bool) -> list[str]:
+    """Claim `storage` for these predictions, and give the ROIs that are there already."""
+    old = PREDICTIONS.read_before_writing(storage)
+    if storage.local:
+        for leftover in Path(storage.root).rglob(f".*{PARTIAL}"):
+            leftover.unlink()
+    if old and not (overwrite and old["complete"]):
+        # Only a run's weights are known to be the same from one call to the next.
+        if record["weights"] and all(old.get(key) == value for key, value in record.items()):
+            return [roi for roi in record["rois"] if _finished(storage, cube_path(roi))]
+        if not overwrite and (old["complete"] or old.get("weights")):
+            raise InputError(
+                f"{storage} holds other predictions. Choose a new place, or replace them with "
+                "`overwrite=True`."
+            )
+    if old:
+        # Until the old cubes are gone, the record must match neither them nor the new ones.
+        PREDICTIONS.write(storage, {"complete": False, "rois": old["rois"]})
+        for roi in old["rois"]:
+            _remove(storage, roi)
+    PREDICTIONS.write(storage, {**record, "complete": False})
+    return []
+
+
+def _finished(storage: Storage, path: str) -> bool:
+    """Deleting a cube by hand leaves its manifest, which then goes too."""
+    if not storage.exists(f"{path}/zarr.json"):
+        storage.delete([manifest_key(path)])
+    return storage.exists(manifest_key(path))
+
+
+def _remove(storage: Storage, roi: str) -> None:
+    """Metadata goes first: a Zarr reader would take a missing shard for fill."""
+    path = cube_path(roi)
+    nodes = ("", "fine/", *(f"fine/{name}/" for name in _COG_KEYS))
+    storage.delete([manifest_key(path), *(f"{path}/{node}zarr.json" for node in nodes)])
+    storage.delete(key.format(roi) for key in _COG_KEYS.values())
+    remove_cube(storage, path)
+
+
+def windows_of(rows: pd.DataFrame) -> list[Window]:
+    return [Window(row, col) for row, col in rows[["row", "col"]].to_numpy().tolist()]
+
+
+def in_shard_order(windows: pd.DataFrame) -> pd.DataFrame:
+    """So that few forecasts wait in memory for the rest of their shard."""
+    row, col = windows["row"].to_numpy(), windows["col"].to_numpy()
+    return windows.iloc[np.lexsort((col, row, col // SHARD, row // SHARD))]
+
+
+def _by_shard(
+    tiles: Sequence[Window], pieces: Iterable[Piece]
+) -> Iterator[tuple[Window, list[Piece]]]:
+    """Each shard with the tiles that touch it, as soon as the last of them has come."""
+    awaited = Counter(shard for tile in set(tiles) for shard in tile.blocks(SHARD))
+    held = defaultdict(list)
+    for tile, values in pieces:
+        for shard in tile.blocks(SHARD):
+            held[shard].append((tile, values))
+            if len(held[shard]) == awaited[shard]:
+                yield shard, held.pop(shard)
+
+
+def write_cube(
+    storage: Storage,
+    roi: Roi,
+    tiles: pd.DataFrame,
+    margins: Iterable[Piece],
+    calibration: Calibration | None,
+) -> None:
+    """From each tile's margins, [1, y, x]. A tie between the logits is background."""
+    fitted = asdict(calibration) if calibration else {}
+    attributes = {f"calibration_{name}": value for name, value in fitted.items()}
+    writer = CubeWriter(storage, cube_path(roi.id), roi, {PROBABILITY.name: attributes})
+    written = []
+    for shard, pieces in _by_shard(windows_of(tiles), margins):
+        classes = ((window, (margin > 0).view(np.uint8)) for window, margin in pieces)
+        written.append(writer.write_shard(WATER.name, shard, classes))
+        if calibration:
+            chances = ((window, calibration.probability(margin)) for window, margin in pieces)
+            written.append(writer.write_shard(PROBABILITY.name, shard, chances))
+    writer.publish(written, {name: tiles[name].to_numpy() for name in ("row", "col")})
+
+
+def write_cogs(storage: Storage, rois: Sequence[str], progress: bool) -> None:
+    """Those that are not there yet."""
+    from gffzarr.store import export_layer
+
+    with progress_bar("Writing COGs", len(rois), progress) as advance:
+        for roi in rois:
+            cube = CubeReader(storage, cube_path(roi))
+            for name in cube.layers:
+                if not storage.exists(key := _COG_KEYS[name].format(roi)):
+                    export_layer(cube, name, storage, key)
+            advance(1)

@@ -1,0 +1,45 @@
+"""Which tiles and ROIs a run, a prediction or a score covers."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+import pandas as pd
+
+from gffzarr.errors import check_known
+from gffzarr.store import Snapshot, digest
+
+_TILE_FACTS = ["roi", "tile", "n_background", "n_permanent_water", "n_flooded"]
+
+
+def tiles_digest(tiles: pd.DataFrame) -> str:
+    """Equal for the same tiles with the same label counts, in any order and any store."""
+    rows = sorted(tiles[_TILE_FACTS].to_numpy().tolist())
+    return digest(json.dumps(rows).encode())
+
+
+def tiles_of(store: Snapshot, rois: Collection[str] | None) -> pd.DataFrame | None:
+    """The tiles of some ROIs, for `Snapshot.select`."""
+    if rois is None:
+        return None
+    rois = [rois] if isinstance(rois, str) else rois
+    check_known("ROI", rois, store.roi_table.index)
+    return store.tiles[store.tiles["roi"].isin(rois)]
+
+
+def coverage(
+    store: Snapshot, tiles: pd.DataFrame, fold: int, split: str, include_built: bool
+) -> dict[str, Any]:
+    """Which ROIs of a split `tiles` covers, which it skips, and which the store lacks."""
+    rois = sorted(tiles["roi"].unique())
+    skipped = sorted(store.split_rois(fold, split, include_built).difference(rois))
+    absent = store.absent(fold, split)
+    return {
+        "fold": int(fold),
+        "split": split,
+        "rois": rois,
+        "tiles": len(tiles),
+        "skipped": skipped,
+        "absent": absent,
+        "partial": bool(skipped or absent),
+    }

@@ -1,0 +1,14 @@
+from . import context_layers as context_layers
+from .context_layers import Files as Files
+from .forcing.files import expand as expand
+from .forcing.reading import read_forcing as read_forcing
+from .options import Cache as Cache
+from .options import Day as Day
+from .options import geotiffs as geotiffs
+from .radar import sentinel1 as sentinel1
+from .radar.harmonise import Harmonised as Harmonised
+from .radar.scenes import LOOK_BACK as LOOK_BACK
+from .radar.scenes import Pass as Pass
+from .radar.sentinel1 import Sentinel1Settings as Sentinel1Settings
+from .radar.sentinel1 import midnight as midnight
+from .terrain import static as static

@@ -1,0 +1,61 @@
+"""GloFAS's historical run, from the Early Warning Data Store."""
+
+from typing import Any
+
+import numpy as np
+
+from gffzarr.sources.forcing.cds import EWDS_URL, DataStore, Request, areas, by_month
+from gffzarr.sources.forcing.cube import DailyCube
+from gffzarr.sources.forcing.series import DAY
+from gffzarr.sources.forcing.variables import VARIABLES
+
+DATASET = "cems-glofas-historical"
+_TIMESPANS = {"dis24": "time_mean", "rowe": "time_mean", "swir": "instantaneous"}
+# The consolidated product is two or three months behind; until then there is the intermediate.
+_INTERMEDIATE_DAYS = 200
+
+
+class Ewds(DataStore):
+    def __init__(self, url: str | None, version: str, *job: Any) -> None:
+        super().__init__(url or EWDS_URL, *job)
+        self.version = version
+        self.credit = f"Copernicus Emergency Management Service, {DATASET} {version}"
+
+    def requests(self, days: np.ndarray, product: str = "consolidated") -> list[Request]:
+        """The day after is asked for too, in case a request names stamps and not days."""
+        fixed = {
+            "system_version": [self.version],
+            "hydrological_model": ["lisflood"],
+            "product_type": [product],
+            "data_format": "netcdf",
+            "download_format": "zip",
+        }
+        return [
+            Request(
+                DATASET,
+                {"variable": [VARIABLES[band].name], "timespan": [_TIMESPANS[band]], "area": area}
+                | dates
+                | fixed,
+                listed,
+            )
+            for band in self.bands
+            for dates, listed in by_month(np.union1d(days, days + DAY))
+            for area in areas(self.grid, 0.05)
+        ]
+
+    def describe(self) -> list[str]:
+        recent = len(_recent(self.days)) > 0
+        return super().describe() + recent * ["request intermediate for days not yet consolidated"]
+
+    def fill(self, cube: DailyCube) -> None:
+        super().fill(cube)
+        self._fill(cube, self.requests(_recent(cube.missing_days()), "intermediate"))
+
+    def _means_no_data(self, reply: str) -> bool:
+        """This store's form lists the dates that exist, so a later one is an invalid choice."""
+        unlisted = "valid combination" in reply and len(_recent(self.days)) > 0
+        return unlisted or super()._means_no_data(reply)
+
+
+def _recent(days: np.ndarray) -> np.ndarray:
+    return days[days > np.datetime64("now", "D") - _INTERMEDIATE_DAYS * DAY]

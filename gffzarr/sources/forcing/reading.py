@@ -1,0 +1,92 @@
+"""`gffzarr.read_forcing`: ERA5, ERA5-Land and GloFAS files as GFF's daily bands."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gffzarr.errors import InputError, check_known, some
+from gffzarr.io import Location
+from gffzarr.schema import LAYERS
+from gffzarr.sources.forcing.daily import Days, name_gaps, to_daily
+from gffzarr.sources.forcing.files import expand, read_series
+from gffzarr.sources.forcing.series import DAY, Bounds, Series, Subset
+from gffzarr.sources.forcing.variables import RULES, variables_of
+
+
+def read_forcing(
+    paths: Location | Iterable[Location],
+    layer: str,
+    *,
+    bands: Sequence[str] | None = None,
+    days: Iterable[Any] | None = None,
+    bounds: Bounds | None = None,
+) -> xr.Dataset:
+    """Daily values under GFF's band names and in its units, on the files' own grid.
+
+    `paths` are NetCDF, GRIB or ZIP files, folders or patterns, and `layer` is era5, era5_land or
+    glofas. The result has the bands that the files can give, on the UTC days that are whole in
+    all of them; a warning names what is left out. With `bands` or `days`, lacking one of them is
+    an error. `bounds` (west, south, east, north) reads only the cells that enclose an area.
+    """
+    check_known("layer", [layer], RULES)
+    bands = [bands] if isinstance(bands, str) else bands
+    check_known(f"{layer} band", bands or (), LAYERS[layer].bands)
+    asked = None if days is None else _as_days(days)
+    if bounds is not None:
+        west, south, east, north = bounds
+        bounds = west, south, east + 360 * (east < west), north
+    files = expand([paths] if isinstance(paths, str | os.PathLike) else paths)
+    label = some((path.name for path in files), 3)
+    selection = Subset(layer, tuple(bands or LAYERS[layer].bands), bounds, asked)
+    series = read_series(files, selection)
+    by_grid = to_daily(series, selection)
+    if not by_grid:
+        where = "" if bounds is None and days is None else " for that area and those days"
+        raise InputError(
+            f"There is no {layer} variable{where} in {label or 'an empty list of files'}. "
+            f"{layer} is made from {', '.join(variables_of(layer, selection.bands))}."
+        )
+    if len(by_grid) > 1:
+        raise InputError(f"The fields of {label} are on different grids. Read each grid apart.")
+    [(grid, found)] = by_grid.items()
+    kept = [band for band in selection.bands if bands or found.get(band)]
+    period = _period(series, found) if asked is None else asked
+    whole = [day for day in period if kept and all(day in found.get(b, ()) for b in kept)]
+    gaps = {b: [d for d in period if d not in found.get(b, ())] for b in (*found, *kept)}
+    lacking = name_gaps(layer, gaps, found)
+    if not whole or (asked is not None and len(whole) < len(asked)):
+        raise InputError(f"{label}: no whole day for {lacking}. Download those days in full.")
+    if lacking:
+        warnings.warn(f"{label}: left out for want of a whole day: {lacking}.", stacklevel=2)
+    dims, units = ("time", "latitude", "longitude"), LAYERS[layer].units
+    return xr.Dataset(
+        {b: (dims, np.array([found[b][d] for d in whole]), {"units": units[b]}) for b in kept},
+        {
+            "time": np.array(whole, "datetime64[ns]"),
+            "latitude": ("latitude", grid.y.round(9), {"units": "degrees_north"}),
+            "longitude": ("longitude", grid.x.round(9), {"units": "degrees_east"}),
+        },
+    )
+
+
+def _as_days(days: Iterable[Any]) -> np.ndarray:
+    try:
+        listed = np.unique(np.array([days] if isinstance(days, str) else list(days), "M8[D]"))
+    except (TypeError, ValueError):
+        listed = np.empty(0)
+    if not len(listed):
+        raise InputError("days is a list of dates, such as ['2024-01-30', '2024-01-31'].")
+    return listed
+
+
+def _period(series: Sequence[Series], found: dict[str, Days]) -> np.ndarray:
+    """From the first day that the files touch to the last. A closing midnight starts no day."""
+    days = [day for band in found.values() for day in band]
+    for one in series:
+        touched = one.valid.astype("datetime64[D]")
+        days += list(touched if not days else touched[touched != one.valid])
+    return np.arange(min(days), max(days) + DAY)

@@ -1,0 +1,145 @@
+"""HydroATLAS's level-12 basins, rasterised for one ROI as the release's were for the globe."""
+
+import hashlib
+import re
+import shutil
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyogrio
+import shapely
+from filelock import FileLock
+from pyogrio.errors import DataLayerError, DataSourceError
+from scipy import sparse
+
+from gffzarr.errors import InputError, one_line, some
+from gffzarr.grid import LONLAT, Grid
+from gffzarr.hydroatlas_bands import ALL_BANDS
+from gffzarr.io import PARTIAL, Download, DownloadError, Storage, check_space, read_json
+from gffzarr.store import Context
+
+URL = "https://api.figshare.com/v2/articles/9890531"
+ARCHIVE = "BasinATLAS_Data_v10.gdb.zip"
+MISSING = (-999, -9999)
+# By the unit in an attribute's name.
+_CLASSES = ("cl", "id")
+_TOTALS = ("m3", "mm", "mc", "ha", "tc", "cm", "mt", "ct", "ud")
+# An overlap below this share of a cell is rounding along a shared edge.
+_SLIVER = 1e-7
+
+
+class Figshare:
+    """The global geodatabase, downloaded and unpacked once for all ROIs."""
+
+    credit = "HydroATLAS v1.0 (Linke et al. 2019, CC BY 4.0), BasinATLAS level 12"
+
+    def __init__(self, url: str | None, cache: Path) -> None:
+        self.url = url or URL
+        self.folder = cache / "hydroatlas" / hashlib.sha256(self.url.encode()).hexdigest()[:20]
+        self._unpacked = self.folder / "BasinATLAS"
+
+    def describe(self) -> list[str]:
+        if self._unpacked.exists():
+            return [f"cached {ARCHIVE}"]
+        return [f"download {ARCHIVE} (about 2.7 GB, once) as listed at {self.url}"]
+
+    def fetch(self) -> Path:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            if not self._unpacked.exists():
+                self._download()
+        return next(self._unpacked.rglob("*.gdbtable")).parent
+
+    def _download(self) -> None:
+        storage, partial = Storage(self.folder), self.folder / f"BasinATLAS{PARTIAL}"
+        try:
+            [file] = [file for file in read_json(self.url)["files"] if file["name"] == ARCHIVE]
+            url, size, md5 = file["download_url"], file["size"], file["computed_md5"]
+        except (KeyError, TypeError, ValueError):
+            raise DownloadError(
+                f"{self.url} does not list {ARCHIVE}. Download BasinATLAS from hydrosheds.org "
+                "and name it in hydroatlas's files."
+            ) from None
+        Download(url, storage, ARCHIVE, size=size, checksum=f"md5:{md5}").run()
+        shutil.rmtree(partial, ignore_errors=True)
+        with zipfile.ZipFile(self.folder / ARCHIVE) as archive:
+            unpacked_bytes = sum(member.file_size for member in archive.infolist())
+            check_space(storage, unpacked_bytes, f"unpacking {ARCHIVE}")
+            archive.extractall(partial)
+        partial.rename(self._unpacked)
+        storage.delete([ARCHIVE, f"{ARCHIVE}.verified"])
+
+
+def rasterise(
+    paths: Sequence[Path], grid: Grid, needed: Sequence[str], whole_world: bool = False
+) -> Context:
+    """Classes by majority; totals shared out by area; the rest weighted by the cell's cover.
+
+    A basin adds nothing to an attribute that it lacks, and a cell that nothing adds to is NaN.
+    Only the `whole_world` file shows that an area without basins is sea.
+    """
+    paths = [path for path in paths if "lev12" in path.name] or paths
+    parts = [part for path in paths for part in _read(path, grid, needed)]
+    bands = tuple(band for band in ALL_BANDS if all(band in part for part in parts))
+    basins = pd.concat(parts, ignore_index=True)
+    basins = basins[~basins.geometry.to_wkb().duplicated()]
+    if basins.empty and not whole_world:
+        raise InputError(
+            f"No basin of {some(path.name for path in paths)} lies in the area. Give the "
+            "BasinATLAS file that covers it."
+        )
+    shapes = shapely.make_valid(basins.geometry.to_numpy())
+    rows, cols = np.indices(grid.shape).reshape(2, -1)
+    cells = shapely.box(*grid.xy(rows + 1, cols), *grid.xy(rows, cols + 1))
+    basin, cell = shapely.STRtree(cells).query(shapes, "intersects")
+    overlap = shapely.area(shapely.intersection(shapes[basin], cells[cell]))
+    cover = overlap / (grid.x_step * grid.y_step)
+    real = cover > _SLIVER
+    of_cell, of_basin = (
+        sparse.csr_array((share[real], (cell[real], basin[real])), (len(cells), len(shapes)))
+        for share in (cover, overlap / np.maximum(shapely.area(shapes)[basin], 1e-30))
+    )
+    values = np.full((len(bands), len(cells)), np.nan, np.float32)
+    for out, band in zip(values, bands, strict=True):
+        column = pd.to_numeric(basins[band]).to_numpy(np.float64, na_value=np.nan)
+        known = np.flatnonzero(~np.isnan(column) & ~np.isin(column, MISSING))
+        if not len(known):
+            continue
+        unit = band.split("_")[1]
+        weights = (of_basin if unit in _TOTALS else of_cell)[:, known]
+        if unit in _CLASSES:
+            classes, index = np.unique(column[known], return_inverse=True)
+            result = classes[(weights @ np.eye(len(classes))[index]).argmax(axis=1)]
+        else:
+            result = weights @ column[known]
+        np.copyto(out, result, "same_kind", where=np.diff(weights.indptr) > 0)
+    return Context(values.reshape(-1, *grid.shape), grid, bands)
+
+
+def _read(path: Path, grid: Grid, needed: Sequence[str]) -> list[gpd.GeoDataFrame]:
+    """The basins that touch the grid, moved a turn east where it passes 180°."""
+    west, south, east, north = grid.bounds
+    try:
+        layers = list(pyogrio.list_layers(path)[:, 0])
+        level_12 = [layer for layer in layers if "lev12" in layer.lower()] or layers
+        if len(level_12) != 1 or re.search(r"lev(0\d|1[01])", level_12[0].lower()):
+            raise InputError(f"{path.name} has no layer of level 12, such as BasinATLAS_v10_lev12.")
+        if pyogrio.read_info(path, layer=level_12[0])["crs"] is None:
+            raise InputError(f"{path.name} has no CRS. Keep a shapefile's .prj beside it.")
+        parts = []
+        for turn in (0, 360)[: 1 + (east > 180)]:
+            box = shapely.box(west - turn, south, east - turn, north).segmentize(0.1)
+            part = gpd.read_file(path, layer=level_12[0], bbox=gpd.GeoSeries([box], crs=LONLAT))
+            part = part.to_crs(LONLAT).rename(columns=str.lower)
+            parts.append(part.set_geometry(part.translate(turn)))
+    except (DataLayerError, DataSourceError) as error:
+        raise InputError(f"Cannot read {path.name} as basins: {one_line(error)}") from error
+    if lacking := [band for band in needed if band not in parts[0]]:
+        raise InputError(
+            f"{path.name} has no attribute {some(lacking, 3)}. Give BasinATLAS, not HydroBASINS."
+        )
+    return parts

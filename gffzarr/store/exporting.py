@@ -1,0 +1,72 @@
+"""`gffzarr.export`: an ROI as files for desktop GIS, whose GDAL cannot read sharded Zarr."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gffzarr.errors import InputError, check_known, some
+from gffzarr.geo import write_cog
+from gffzarr.io import Location, Storage, run_tasks, workers_see
+from gffzarr.schema import CUBE_LAYERS
+from gffzarr.store import CubeReader, Snapshot
+
+
+def export(
+    store: Location | Snapshot,
+    roi: str,
+    folder: Location,
+    *,
+    layers: Collection[str] | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """Write `<layer>.tif` (COG) or, for daily layers, `<layer>.nc`. Returns the files' names."""
+    own_options = storage_options if isinstance(store, Snapshot) else None
+    store = Snapshot.open(store, storage_options)
+    cube = store.reader(roi)
+    check_known("layer", layers or (), cube.layers)
+    files = {
+        name: f"{name}.nc" if CUBE_LAYERS[name].scale == "daily" else f"{name}.tif"
+        for name in layers or cube.layers
+    }
+    out = Storage(folder, own_options or store.storage.options_for(folder))
+    out.check_writable()
+    if not overwrite and (taken := [key for key in files.values() if out.exists(key)]):
+        raise InputError(
+            f"{out} already holds {some(taken)}. Choose another, or use `overwrite=True`."
+        )
+    if out.local:
+        Path(out.root).mkdir(parents=True, exist_ok=True)
+        if not workers_see(out.root):
+            raise InputError(f"The Dask workers cannot see {out}. Export to a bucket.")
+    run_tasks(
+        [partial(export_layer, cube, n, out, key) for n, key in files.items() if ".tif" in key]
+    )
+    for name, key in files.items():
+        if key.endswith(".nc"):
+            _write_netcdf(store, roi, name, out, key)
+    return list(files.values())
+
+
+def export_layer(cube: CubeReader, name: str, out: Storage, key: str) -> None:
+    """Write a fine or static layer of a cube as a COG."""
+    layer, record = CUBE_LAYERS[name], cube.layers[name]
+    tags = cube.roi.attributes() | record.attributes
+    if layer.scale == "fine":
+        write_cog(out, key, record.grid, layer, cube.stream_blocks(name), tags)
+        return
+    layer = replace(layer, units={band: layer.units.get(band, "1") for band in record.bands})
+    whole = [(record.grid.extent, cube.read_context(name).values)]
+    write_cog(out, key, record.grid, layer, whole, tags)
+
+
+def _write_netcdf(store: Snapshot, roi: str, name: str, out: Storage, key: str) -> None:
+    tree = store.cube(roi)
+    data = tree[name].to_dataset().drop_encoding().load()
+    encoding = {band: {"zlib": True, "complevel": 1} for band in data.data_vars}
+    with TemporaryDirectory() as scratch:
+        data.assign_attrs(tree.attrs).to_netcdf(Path(scratch, key), encoding=encoding)
+        out.write_file(key, Path(scratch, key))

@@ -1,0 +1,16 @@
+from .calibration import Calibration as Calibration
+from .calibration import calibrate as calibrate
+from .calibration import calibrate_run as calibrate_run
+from .calibration import kept_calibration as kept_calibration
+from .fitting import train as train
+from .inference import device_of as device_of
+from .inference import margins as margins
+from .inference import spec_of as spec_of
+from .ranks import Ranks as Ranks
+from .run import MODEL as MODEL
+from .run import Run as Run
+from .runtime import Model as Model
+from .runtime import Runtime as Runtime
+from .settings import ADJUSTABLE as ADJUSTABLE
+from .settings import Settings as Settings
+from .settings import SettingsSource as SettingsSource
