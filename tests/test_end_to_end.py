@@ -83,4 +83,4 @@ def test_the_demo_says_that_it_is_invented_and_can_run_again(tmp_path):
     assert (
         [text for text in first if "F1" in text] == [text for text in second if "F1" in text] != []
     )
-    assert (tmp_path / "invented-forecasts.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "invented-predictions.png").read_bytes().startswith(b"\x89PNG")

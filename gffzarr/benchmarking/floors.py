@@ -1,4 +1,4 @@
-"""Forecasts that need no training. A model that does not beat them has learnt nothing useful."""
+"""Predictions that need no training. A model that does not beat them has learnt nothing useful."""
 
 from collections.abc import Mapping
 from contextlib import closing

@@ -154,10 +154,10 @@ def _maps(store: Snapshot, storage: Storage, results: Results, fold: int) -> tup
     figure = Figure((3.3 * _MAP_COLUMNS, rows * height + 0.8), layout="constrained")
     for place, model in enumerate(results.models, start=1):
         trial = first[model]
-        forecast = image(
+        predicted = image(
             CubeReader(storage, f"predictions/{trial.key}/{cube_path(roi)}"), WATER.name
         )
-        outcomes = np.where(permanent, len(style.OUTCOMES), 2 * (labels != BACKGROUND) + forecast)
+        outcomes = np.where(permanent, len(style.OUTCOMES), 2 * (labels != BACKGROUND) + predicted)
         axes = figure.add_subplot(rows, _MAP_COLUMNS, place, xticks=[], yticks=[])
         style.show_classes(axes, np.where(labels == UNLABELLED, UNLABELLED, outcomes), _COLOURS)
         f1 = trial.report["by"]["roi"].get(roi, {}).get("f1")

@@ -61,22 +61,22 @@ def benchmark(
         raise InputError("Name at least one fold.")
     check_known("mask", [mask], MASKS)
     store = Snapshot.open(store, storage_options)
-    entrants = _entrants(_papers_rows(store) if models is None else models, overrides)
+    by_name = _named_settings(_papers_rows(store) if models is None else models, overrides)
     if skip_incomplete:
-        entrants = {name: Settings.load(s, skip_incomplete=True) for name, s in entrants.items()}
-    tests = _test_sets(store, entrants, folds, mask, skip_incomplete)
+        by_name = {name: Settings.load(s, skip_incomplete=True) for name, s in by_name.items()}
+    tests = _test_sets(store, by_name, folds, mask, skip_incomplete)
     storage = storage_beside(store, out, storage_options)
     BENCHMARK.read_before_writing(storage)
     BENCHMARK.write(storage, {})
 
     trials = []
     for fold in folds:
-        arena = _Arena(store, storage, fold, tests[fold], mask, skip_incomplete, progress)
-        trials += [arena.floor(name, floor) for name, floor in FLOORS.items()]
-        for name, settings in entrants.items():
+        on_fold = _Fold(store, storage, fold, tests[fold], mask, skip_incomplete, progress)
+        trials += [on_fold.floor(name, floor) for name, floor in FLOORS.items()]
+        for name, settings in by_name.items():
             for seed in range(settings.seed, settings.seed + seeds):
-                trials.append(arena.model(name, Settings.load(settings, fold=fold, seed=seed)))
-    results = Results(trials, {name: _changes(s) for name, s in entrants.items()})
+                trials.append(on_fold.model(name, Settings.load(settings, fold=fold, seed=seed)))
+    results = Results(trials, {name: _changes(s) for name, s in by_name.items()})
     _publish(store, storage, results)
     return results
 
@@ -88,26 +88,26 @@ def _papers_rows(store: Snapshot) -> list[str]:
     return [name for name in paper.TITLES if name != GLOFAS or not lacking]
 
 
-def _entrants(models: Models, overrides: Mapping[str, Any]) -> dict[str, Settings]:
+def _named_settings(models: Models, overrides: Mapping[str, Any]) -> dict[str, Settings]:
     """Settings by a name that is safe as a folder and as a spreadsheet's cell."""
     if isinstance(models, str | os.PathLike):
         models = [models]
-    entrants: dict[str, Settings] = {}
-    for title, source in models.items() if isinstance(models, Mapping) else map(_entrant, models):
+    by_name: dict[str, Settings] = {}
+    for title, source in models.items() if isinstance(models, Mapping) else map(_named, models):
         name = re.sub(r"[^\w.-]+", "-", title).strip("-._")[:100] or "model"
-        if name.casefold() in map(str.casefold, (*entrants, *FLOORS)):
+        if name.casefold() in map(str.casefold, (*by_name, *FLOORS)):
             raise InputError(f"Two models would be called {name}. Rename or drop one.")
         settings = Settings.load(source)
         shared = {
             k: v for k, v in overrides.items() if k != "sizes" or settings.model != "logistic"
         }
-        entrants[name] = Settings.load(settings, **shared)
-    if not entrants:
+        by_name[name] = Settings.load(settings, **shared)
+    if not by_name:
         raise InputError("Name at least one model.")
-    return entrants
+    return by_name
 
 
-def _entrant(given: Location) -> tuple[str, SettingsSource]:
+def _named(given: Location) -> tuple[str, SettingsSource]:
     if not isinstance(given, str) or given.lower().endswith((".yaml", ".yml")):
         return Path(given).stem, given
     return given, _GLOFAS_SETTINGS if given == GLOFAS else {"model": given}
@@ -123,11 +123,11 @@ def _changes(settings: Settings) -> dict[str, Any]:
 
 
 def _test_sets(
-    store: Snapshot, entrants: Mapping[str, Settings], folds: Sequence[int], mask: str, skip: bool
+    store: Snapshot, by_name: Mapping[str, Settings], folds: Sequence[int], mask: str, skip: bool
 ) -> dict[int, list[str]]:
-    """Each fold's ROIs that every model can forecast. What would fail later fails here."""
+    """Each fold's ROIs that every model can predict. What would fail later fails here."""
     needs = {*_floor_layers(mask)}
-    for settings in entrants.values():
+    for settings in by_name.values():
         Runtime.choose(settings.device, settings.precision)
         inputs = zoo.build(settings.model, settings.spec, **settings.sizes).spec.inputs
         needs.update(inputs)
@@ -146,7 +146,7 @@ def _floor_layers(mask: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class _Arena:
+class _Fold:
     """One fold's test set, and the place where its trials are kept."""
 
     store: Snapshot

@@ -1,4 +1,4 @@
-"""The demo's figure: inputs, labels and forecasts of a few test tiles."""
+"""The demo's figure: inputs, labels and predictions of a few test tiles."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,5 +46,5 @@ def save_figure(store: Store, predictions: Mapping[str, Path], path: Path) -> No
     for axis, colours in ((last[3], style.LABELS), (last[4], style.OUTCOMES)):
         handles = style.legend_handles(colours)
         axis.legend(handles=handles, loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False)
-    figure.suptitle("Invented data: forecasts for held-out tiles, 2.2 km a side")
+    figure.suptitle("Invented data: predictions for held-out tiles, 2.2 km a side")
     figure.savefig(path, dpi=90)

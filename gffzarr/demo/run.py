@@ -39,6 +39,6 @@ def run_demo(
         gffzarr.predict(run, store, predictions[name], overwrite=True)
     for name, place in predictions.items():
         say(f"\n{name}\n{gffzarr.evaluate(store, place)}")
-    figure = folder / "invented-forecasts.png"
+    figure = folder / "invented-predictions.png"
     save_figure(store, predictions, figure)
-    say(f"\nOnly U-TAE sees the weather. Its forecasts are drawn in {figure}\n{NOTICE}")
+    say(f"\nOnly U-TAE sees the weather. Its predictions are drawn in {figure}\n{NOTICE}")

@@ -14,12 +14,13 @@ import platformdirs
 import torch
 from torch import nn
 
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, some
 from gffzarr.io import Download, Location, Storage, is_web, run_tasks, storage_at
 from gffzarr.labels.mappers import Batch, Mapper, Survey
 from gffzarr.labels.scenes import Options
 from gffzarr.labels.snunet import SNUNet
 from gffzarr.labels.vit import FloodViT
+from gffzarr.stream import choose_device
 
 RELEASE = "https://github.com/Multihuntr/KuroSiwo/releases/download/v0.0.1-alpha"
 
@@ -51,12 +52,6 @@ def slope(dem: np.ndarray) -> np.ndarray:
     return np.hypot(south, east) / 8
 
 
-def _device(name: str) -> torch.device:
-    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    check_known("device", [name], ["auto", "cpu", *(["cuda", *gpus] if gpus else [])])
-    return torch.device(name.replace("auto", "cuda" if gpus else "cpu"))
-
-
 class _Network(Mapper):
     """It holds only where its weights are; each process that runs it loads them once."""
 
@@ -82,7 +77,7 @@ class _Network(Mapper):
         return {f"{self.name}_weights_sha256": self.digest}
 
     def logits(self, batch: Batch) -> np.ndarray:
-        device = _device(self.device)
+        device = choose_device(self.device)
         size = _CPU_BATCH if device.type == "cpu" else len(batch.post)
         arguments = [torch.from_numpy(a).float().split(size) for a in self.arguments(batch)]
         with _TURN, torch.inference_mode():
@@ -97,7 +92,7 @@ class _Network(Mapper):
             return self._loaded()[1]
 
     def _loaded(self) -> tuple[nn.Module, str]:
-        device, path = _device(self.device), self._local_file()
+        device, path = choose_device(self.device), self._local_file()
         try:
             return _load(self.network, path, path.stat().st_mtime_ns, device)
         except InputError as error:

@@ -71,7 +71,7 @@ def windows_of(rows: pd.DataFrame) -> list[Window]:
 
 
 def in_shard_order(windows: pd.DataFrame) -> pd.DataFrame:
-    """So that few forecasts wait in memory for the rest of their shard."""
+    """So that few predicted tiles wait in memory for the rest of their shard."""
     row, col = windows["row"].to_numpy(), windows["col"].to_numpy()
     return windows.iloc[np.lexsort((col, row, col // SHARD, row // SHARD))]
 

@@ -1,4 +1,4 @@
-"""`predict`: a model's forecasts, written as a cube on each ROI's grid."""
+"""`predict`: a model's predictions, written as a cube on each ROI's grid."""
 
 import logging
 import os
@@ -57,7 +57,7 @@ def predict(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write the water forecast for every tile of a split to `out`, and return what was covered.
+    """Write the predicted water for every tile of a split to `out`, and return what was covered.
 
     `model` is a run, or any function from a batch to logits. `fold` is by default the run's, or
     else 0; `spec` is the model's own `.spec`, or else the default. Predicting from a run resumes.

@@ -1,4 +1,4 @@
-"""Scoring forecasts: counts for each tile, and the benchmark's scores pooled from them."""
+"""Scoring predictions: counts for each tile, and the benchmark's scores pooled from them."""
 
 import lazy_loader
 

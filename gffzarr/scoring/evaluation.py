@@ -1,4 +1,4 @@
-"""Comparing forecasts with a store's labels."""
+"""Comparing predictions with a store's labels."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -47,7 +47,7 @@ def evaluate(
 
     `fold` is by default the one that the predictions were made for, or else 0. `mask`, "worldcover"
     or "jrc", says which permanent water is left out. With `skip_incomplete`, ROIs that lack labels,
-    the mask or a forecast are left out by name. That, or narrowing the split to `rois`, marks the
+    the mask or a prediction are left out by name. That, or narrowing the split to `rois`, marks the
     report partial.
     """
     (report,) = evaluate_together(
@@ -81,7 +81,7 @@ def evaluate_together(
     """A report for each set of predictions, all on the very same tiles."""
     check_known("mask", [mask], MASKS)
     sets = [open_predictions(storage_beside(store, place, storage_options)) for place in places]
-    for storage in (store.storage, *(forecasts.storage for forecasts in sets)):
+    for storage in (store.storage, *(predictions.storage for predictions in sets)):
         if storage.local and storage.exists("") and not workers_see(storage.root):
             raise InputError(f"The Dask workers cannot see {storage}. Put it in a bucket.")
     if fold is None:
@@ -99,8 +99,10 @@ def evaluate_together(
         skip_incomplete=skip_incomplete,
         include_built=include_built,
     )
-    for forecasts in sets:
-        tiles = _forecast(tiles, forecasts, f"the {split} split of fold {fold}", skip_incomplete)
+    for predictions in sets:
+        tiles = _with_predictions(
+            tiles, predictions, f"the {split} split of fold {fold}", skip_incomplete
+        )
 
     facts = tiles[_TILE_COLUMNS].join(store.roi_table[_ROI_COLUMNS], on="roi")
     scored = coverage(store, tiles, fold, split, include_built)
@@ -110,23 +112,25 @@ def evaluate_together(
         "invented": bool(store.roi_table.loc[scored["rois"], "invented"].any()),
     }
     reports = []
-    for forecasts in sets:
-        counts = facts.join(_count(store, forecasts, MASKS[mask], tiles, progress))
+    for predictions in sets:
+        counts = facts.join(_count(store, predictions, MASKS[mask], tiles, progress))
         own = {
             "test_set": _test_set(tiles, counts),
-            "seen": sorted(forecasts.seen & {*scored["rois"]}),
+            "seen": sorted(predictions.seen & {*scored["rois"]}),
         }
         reports.append(Report(counts, scored | own))
     return reports
 
 
-def _forecast(tiles: pd.DataFrame, forecasts: Predictions, split: str, skip: bool) -> pd.DataFrame:
-    """The tiles that have a forecast."""
+def _with_predictions(
+    tiles: pd.DataFrame, predictions: Predictions, split: str, skip: bool
+) -> pd.DataFrame:
+    """The tiles that have a prediction."""
     rois = tiles["roi"].unique()
-    if not (missing := forecasts.lacks(rois)):
+    if not (missing := predictions.lacks(rois)):
         return tiles
     problem = (
-        f"{forecasts.storage} has no forecast for {len(missing)} of {len(rois)} ROIs: "
+        f"{predictions.storage} has no prediction for {len(missing)} of {len(rois)} ROIs: "
         f"{some(missing)}."
     )
     if len(missing) == len(rois):
@@ -148,7 +152,7 @@ def _test_set(tiles: pd.DataFrame, counts: pd.DataFrame) -> str:
 
 
 def _count(
-    store: Snapshot, forecasts: Predictions, mask: Mask, tiles: pd.DataFrame, progress: bool
+    store: Snapshot, predictions: Predictions, mask: Mask, tiles: pd.DataFrame, progress: bool
 ) -> pd.DataFrame:
     cubes = store.readers(tiles["roi"].unique())
     # Row by row, so that a GeoTIFF in strips is decoded once.
@@ -159,35 +163,35 @@ def _count(
         for roi, rows in tiles.groupby("roi").indices.items()
         for start in range(0, len(rows), TASK_TILES)
     ]
-    tasks = [partial(_count_part, cube, forecasts, mask, rows) for cube, rows in parts]
+    tasks = [partial(_count_part, cube, predictions, mask, rows) for cube, rows in parts]
     with progress_bar("Scoring", len(tiles), progress) as advance:
         results = run_tasks(tasks, lambda position: advance(len(parts[position][1])))
     if faults := dict(result for result in reversed(results) if isinstance(result, _Fault)):
         causes = some((f"{roi} ({cause})" for roi, cause in sorted(faults.items())), 5)
         raise InputError(
-            f"The forecasts of {len(faults)} ROI(s) in {forecasts.storage} cannot be scored: "
+            f"The predictions of {len(faults)} ROI(s) in {predictions.storage} cannot be scored: "
             f"{causes}."
         )
     return pd.DataFrame(np.concatenate(results), tiles.index, COLUMNS)
 
 
 def _count_part(
-    cube: CubeReader, forecasts: Predictions, mask: Mask, tiles: np.ndarray
+    cube: CubeReader, predictions: Predictions, mask: Mask, tiles: np.ndarray
 ) -> np.ndarray | _Fault:
     """A fault is returned, not raised, so that one run names every ROI that has one."""
     roi, rowcols = cube.roi, tiles[:, 1:].tolist()
     try:
-        pieces, nodata = forecasts.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
+        pieces, nodata = predictions.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
     except GffError as error:
         return _Fault(roi.id, one_line(error).rstrip("."))
     labels, cover = (cube.read_tiles(name, rowcols)[:, 0] for name in ("floodmap", mask.layer))
     counts = []
     for start in range(0, len(tiles), _CACHED_TILES):
         part = slice(start, start + _CACHED_TILES)
-        forecast = np.asarray(pieces[part])
-        if find_fault(labels[part], forecast, nodata):
-            for tile, truth, piece in zip(tiles[part, 0], labels[part], forecast, strict=True):
+        predicted = np.asarray(pieces[part])
+        if find_fault(labels[part], predicted, nodata):
+            for tile, truth, piece in zip(tiles[part, 0], labels[part], predicted, strict=True):
                 if fault := find_fault(truth, piece, nodata):
                     return _Fault(roi.id, f"tile {tile} {fault}")
-        counts.append(count_tiles(labels[part], cover[part] == mask.value, forecast))
+        counts.append(count_tiles(labels[part], cover[part] == mask.value, predicted))
     return np.concatenate(counts)

@@ -1,3 +1,4 @@
+from .devices import choose_device as choose_device
 from .loading import Loader as Loader
 from .loading import loader as loader
 from .patches import Patches as Patches

@@ -11,23 +11,10 @@ from torch import Tensor
 
 from gffzarr.errors import InputError, check_known
 from gffzarr.schema import TILE, WITHHELD
+from gffzarr.stream import choose_device
 from gffzarr.training.settings import Precision
 
 Model = Callable[[dict[str, Tensor]], Tensor]
-
-
-def _find_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
-        raise InputError(f"Device {name} is not there: torch finds {found} GPUs. Use device cpu.")
-    return device
 
 
 @dataclass(frozen=True)
@@ -39,7 +26,7 @@ class Runtime:
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
         """By default a GPU if there is one, in bfloat16 if it has that in hardware."""
         check_known("precision", [precision], get_args(Precision))
-        found = _find_device(device)
+        found = choose_device(device)
         if precision != "auto":
             return cls(found, precision == "bfloat16")
         return cls(found, found.type == "cuda" and torch.cuda.get_device_capability(found)[0] >= 8)

@@ -70,7 +70,7 @@ def test_any_sample_trains_every_parameter_even_in_a_batch_of_one(name, spec):
 
 
 @pytest.mark.parametrize("name", models.NAMES)
-def test_a_forecast_depends_on_neither_batch_mates_nor_labels(name):
+def test_a_prediction_depends_on_neither_batch_mates_nor_labels(name):
     model = unsettled(name, SampleSpec((*DEFAULT_INPUTS, "worldcover"), days=3, window_cells=8))
     batch = invent_batch(SHORT, leads=(1, 9, 17))
     together = model({**batch, "floodmap": torch.ones(3, 224, 224)})

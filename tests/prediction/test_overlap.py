@@ -75,7 +75,7 @@ def test_a_window_has_its_own_pixels_and_the_context_around_its_own_centre(squar
     assert set(batch["index"].tolist()) <= set(square.tiles.index)
 
 
-def test_overlap_keeps_a_pixelwise_forecast_and_removes_seams(square, tmp_path):
+def test_overlap_keeps_a_pixelwise_prediction_and_removes_seams(square, tmp_path):
     roi, spec = square.roi_table.index[0], SampleSpec(("hand",))
 
     def low_ground(batch, rim=False):
@@ -84,13 +84,13 @@ def test_overlap_keeps_a_pixelwise_forecast_and_removes_seams(square, tmp_path):
             margin[..., :3, :] = margin[..., :3] = -margin.new_ones(())
         return torch.cat([torch.zeros_like(margin), margin], dim=1)
 
-    def forecast(name, model, **options):
+    def predicted(name, model, **options):
         predict(model, square, tmp_path / name, split="all", spec=spec, **options)
         return water(tmp_path / name, roi)
 
-    plain = forecast("plain", low_ground)
-    np.testing.assert_array_equal(forecast("blend", low_ground, overlap=True), plain)
-    seamed = forecast("seamed", lambda batch: low_ground(batch, True))
-    mended = forecast("mended", lambda batch: low_ground(batch, True), overlap=True)
+    plain = predicted("plain", low_ground)
+    np.testing.assert_array_equal(predicted("blend", low_ground, overlap=True), plain)
+    seamed = predicted("seamed", lambda batch: low_ground(batch, True))
+    mended = predicted("mended", lambda batch: low_ground(batch, True), overlap=True)
     assert (seamed != plain)[3:, 3:].any()
     np.testing.assert_array_equal(mended[3:, 3:], plain[3:, 3:])

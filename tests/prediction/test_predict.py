@@ -32,7 +32,7 @@ def read_water(out, roi):
     return xr.open_zarr(out / "rois" / f"{roi}.zarr", group="fine", chunks=None)["water"]
 
 
-def test_forecasts_land_on_their_own_pixels(world, store, tmp_path):
+def test_predictions_land_on_their_own_pixels(world, store, tmp_path):
     covered = predict(low_ground, store, tmp_path, spec=HAND, batch_size=3)
     assert covered["rois"] == sorted(store.split_rois(0, "test"))
     for roi in covered["rois"]:

@@ -28,7 +28,7 @@ def files(storage):
 
 
 def arrays(held):
-    """Every forecast that a Zarr reader can find."""
+    """Every prediction that a Zarr reader can find."""
     buffer = zarr.core.buffer.default_buffer_prototype().buffer
     store = MemoryStore({key: buffer.from_bytes(data) for key, data in held.items()})
     return {
@@ -56,19 +56,19 @@ def kill_after(writes, patch):
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
-def test_readers_see_only_whole_forecasts_and_a_rerun_is_undisturbed(
+def test_readers_see_only_whole_predictions_and_a_rerun_is_undisturbed(
     store, logistic, tmp_path, request, place
 ):
     bucket = request.getfixturevalue("s3") if place == "s3" else None
     root = Storage(bucket.url, bucket.options) if bucket else Storage(tmp_path)
 
-    def forecast(name, **options):
+    def predicted(name, **options):
         out = root.child(name)
         predict(logistic, store, out.url, storage_options=out.options, **options)
         return files(out)
 
     new = {"cog": True, "overwrite": True}
-    old, whole = forecast("old", split="val"), forecast("whole", **new)
+    old, whole = predicted("old", split="val"), predicted("whole", **new)
     known = arrays(old) | arrays(whole)
     for writes in itertools.count(1, 7 if bucket else 4):
         out = root.child(str(writes))
@@ -76,7 +76,7 @@ def test_readers_see_only_whole_forecasts_and_a_rerun_is_undisturbed(
         with pytest.MonkeyPatch.context() as patch:
             kill_after(writes, patch)
             try:
-                forecast(str(writes), **new)
+                predicted(str(writes), **new)
                 break
             except Killed:
                 pass
@@ -86,5 +86,5 @@ def test_readers_see_only_whole_forecasts_and_a_rerun_is_undisturbed(
         if left["predictions.json"] != whole["predictions.json"]:
             with pytest.raises(InputError, match="unfinished"):
                 open_predictions(out)
-        assert forecast(str(writes), **new) == whole
+        assert predicted(str(writes), **new) == whole
     assert writes > 14

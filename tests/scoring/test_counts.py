@@ -10,17 +10,17 @@ from gffzarr.scoring.strata import pool_strata
 @pytest.mark.parametrize("seed", range(5))
 def test_counts_equal_a_loop_over_pixels(seed):
     random = np.random.default_rng(seed)
-    labels, cover, forecast = (
+    labels, cover, prediction = (
         random.choice(np.uint8(values), (3, 16, 16))
         for values in ([0, 1, 2, 255], [0, 10, 80], [0, 1, 2])
     )
     expected = np.zeros((3, 2, 2, 2), int)
     for pixel, label in np.ndenumerate(labels):
         if label != 255:
-            cell = min(label, 1), min(forecast[pixel], 1)
+            cell = min(label, 1), min(prediction[pixel], 1)
             expected[pixel[0], :, *cell] += [cover[pixel] != 80, label != 1]
     np.testing.assert_array_equal(
-        count_tiles(labels, cover == 80, forecast), expected.reshape(3, 8)
+        count_tiles(labels, cover == 80, prediction), expected.reshape(3, 8)
     )
 
 
@@ -60,17 +60,17 @@ def test_strata_go_by_fields_and_an_empty_one_is_absent():
 
 
 @pytest.mark.parametrize(
-    ("forecast", "fault"),
+    ("prediction", "fault"),
     [
         (np.uint8([1, 255]), None),
         (np.float32([1, np.nan]), None),
-        (np.uint8([255, 0]), "has no forecast for 1 labelled"),
-        (np.float32([np.nan, 0]), "has no forecast for 1 labelled"),
+        (np.uint8([255, 0]), "has no prediction for 1 labelled"),
+        (np.float32([np.nan, 0]), "has no prediction for 1 labelled"),
         (np.uint8([3, 0]), "holds 3,"),
         (np.int16([-1, 0]), "holds -1,"),
         (np.float32([0.5, 0]), "holds 0.5,"),
     ],
 )
-def test_a_forecast_is_a_class_wherever_there_is_a_label(forecast, fault):
-    found = find_fault(np.uint8([0, 255]), forecast)
+def test_a_prediction_is_a_class_wherever_there_is_a_label(prediction, fault):
+    found = find_fault(np.uint8([0, 255]), prediction)
     assert found is None if fault is None else found.startswith(fault)

@@ -70,12 +70,12 @@ def test_another_extent_and_type_score_the_same(store, perfect):
     [
         ({"shift": (0.5, 0)}, "off the grid"),
         ({"crs": "EPSG:32633"}, "its CRS is"),
-        ({"values": lambda v: v[:, :9, :9]}, "has no forecast"),
+        ({"values": lambda v: v[:, :9, :9]}, "has no prediction"),
         ({"values": lambda v: np.full_like(v, 7)}, "holds 7"),
         ({"values": lambda v: np.concatenate([v, v])}, "2 bands"),
     ],
 )
-def test_bad_forecasts_are_refused_by_name(store, perfect, change, cause):
+def test_bad_predictions_are_refused_by_name(store, perfect, change, cause):
     roi = store.split_rois(0, "test")[0]
     rewrite(perfect / f"{roi}.tif", **change)
     with pytest.raises(InputError, match=f"{roi} .*{cause}"):
@@ -90,11 +90,11 @@ def test_every_unreadable_file_is_named(store, perfect):
         evaluate(store, perfect, split="all")
 
 
-@pytest.mark.parametrize("lost", ["forecast", "worldcover"])
+@pytest.mark.parametrize("lost", ["prediction", "worldcover"])
 def test_an_incomplete_roi_is_refused_or_skipped_by_name(store, perfect, lost):
     store, whole = Snapshot(store.storage), evaluate(store, perfect, split="all")
     roi = store.roi_table.index[1]
-    if lost == "forecast":
+    if lost == "prediction":
         (perfect / f"{roi}.tif").unlink()
     else:
         store.roi_table.loc[roi, "layers"] = "floodmap"
@@ -183,7 +183,7 @@ def test_a_files_nodata_is_a_gap_unless_it_is_a_class(store, perfect, nodata):
     assert evaluate(store, perfect) == before
     if nodata:
         rewrite(path, lambda v: np.where(v == 2, nodata, v), nodata=nodata)
-        with pytest.raises(InputError, match="has no forecast for"):
+        with pytest.raises(InputError, match="has no prediction for"):
             evaluate(store, perfect)
 
 

@@ -13,7 +13,7 @@ app = typer.Typer()
 def predict(
     run: Annotated[str, typer.Argument(metavar="RUN", help="The run's folder or URL.")],
     store: StoreArgument,
-    out: Annotated[str, typer.Argument(metavar="OUT", help="A folder or URL for the forecasts.")],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="A folder or URL for the predictions.")],
     fold: Annotated[int | None, typer.Option(help="0 to 4. By default the run's.")] = None,
     split: Annotated[str, typer.Option(help="train, val, test or all.")] = "test",
     overlap: Annotated[
@@ -43,7 +43,7 @@ def predict(
     ] = False,
     storage_option: StorageOptions = None,
 ) -> None:
-    """Write a run's water forecasts as a Zarr cube for each ROI. The same command again resumes."""
+    """Write a run's predictions as a Zarr cube for each ROI. The same command again resumes."""
     from gffzarr import prediction
 
     covered = prediction.predict(

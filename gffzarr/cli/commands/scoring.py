@@ -17,7 +17,7 @@ from gffzarr.errors import check_known
 
 app = typer.Typer()
 
-_FORECASTS = "What predict wrote, or a folder with <id>.tif for each ROI."
+_PREDICTIONS = "What predict wrote, or a folder with <id>.tif for each ROI."
 Fold = Annotated[
     int | None, typer.Option(help="0 to 4. By default the predictions' fold, or else 0.")
 ]
@@ -30,7 +30,7 @@ SkipIncomplete = Annotated[
     bool,
     typer.Option(
         "--skip-incomplete",
-        help="Leave out ROIs that lack a layer or a forecast, and mark the score partial.",
+        help="Leave out ROIs that lack a layer or a prediction, and mark the score partial.",
     ),
 ]
 IncludeBuilt = Annotated[
@@ -41,7 +41,7 @@ IncludeBuilt = Annotated[
 @app.command()
 def evaluate(
     store: StoreArgument,
-    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help=_FORECASTS)],
+    predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help=_PREDICTIONS)],
     fold: Fold = None,
     split: Split = "test",
     by: Annotated[
@@ -55,7 +55,7 @@ def evaluate(
     scheduler: Scheduler = None,
     storage_option: StorageOptions = None,
 ) -> None:
-    """Score forecasts against a store's labels."""
+    """Score predictions against a store's labels."""
     from gffzarr import scoring
     from gffzarr.scoring import BREAKDOWNS
 
@@ -79,7 +79,7 @@ def evaluate(
 @app.command()
 def compare(
     store: StoreArgument,
-    a: Annotated[str, typer.Argument(metavar="PREDICTIONS_A", help=_FORECASTS)],
+    a: Annotated[str, typer.Argument(metavar="PREDICTIONS_A", help=_PREDICTIONS)],
     b: Annotated[str, typer.Argument(metavar="PREDICTIONS_B", help="Another model's.")],
     fold: Fold = None,
     split: Split = "test",
