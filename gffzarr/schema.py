@@ -21,6 +21,28 @@ LABEL_COLOURS = ("#e4e4e4", "#000000", "#56b4e9")
 WORLDCOVER_NODATA, WORLDCOVER_WATER = 0, 80
 CLIMATE_ZONE_BAND = "clz_cl_smj"
 
+# The Global Environmental Stratification (Metzger and others, 2013), as that band numbers it.
+CLIMATE_ZONES = {
+    1: "Arctic 1",
+    2: "Arctic 2",
+    3: "Extremely cold and wet 1",
+    4: "Extremely cold and wet 2",
+    5: "Cold and wet",
+    6: "Extremely cold and mesic",
+    7: "Cold and mesic",
+    8: "Cool temperate and dry",
+    9: "Cool temperate and xeric",
+    10: "Cool temperate and moist",
+    11: "Warm temperate and mesic",
+    12: "Warm temperate and xeric",
+    13: "Hot and mesic",
+    14: "Hot and dry",
+    15: "Hot and arid",
+    16: "Extremely hot and arid",
+    17: "Extremely hot and xeric",
+    18: "Extremely hot and moist",
+}
+
 # By the first digit of a HydroBASINS id.
 CONTINENTS = {
     1: "Africa",

@@ -1,7 +1,7 @@
-from . import needs as needs
 from .building import Built as Built
 from .building import build as build
-from .planning import Planner as Planner
+from .building import check_ready as check_ready
+from .building import plan_layers as plan_layers
 from .preview import Preview as Preview
 from .preview import dry_run as dry_run
 from .recipe import MAX_LATITUDE as MAX_LATITUDE

@@ -11,7 +11,16 @@ from gffzarr.build.planning import Planner
 from gffzarr.build.recipe import Recipe, RecipeSource
 from gffzarr.errors import GffError, InputError, RoiConflict, redact, some
 from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks, workers_see
-from gffzarr.store import Failure, Roi, RoiPlan, Snapshot, attempt, open_for_writing, write_rois
+from gffzarr.store import (
+    CubeReader,
+    Failure,
+    Roi,
+    RoiPlan,
+    Snapshot,
+    attempt,
+    open_for_writing,
+    write_rois,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +58,7 @@ def build(
     storage, roi = Storage(store, storage_options), recipe.roi_id
     digests = {name: needs.fingerprint(recipe, name, bands) for name in needs.layers_of(recipe)}
     if storage.is_empty():
-        _check_ready(recipe, list(digests), bands)
+        check_ready(recipe, list(digests), bands)
     snapshot, held, names = open_for_writing(storage), None, list(digests)
     if roi in snapshot.roi_table.index:
         cube = snapshot.reader(roi)
@@ -63,14 +72,27 @@ def build(
                 if name not in names and cube.record(name).attributes["recipe_digest"] != digest
             ]:
                 raise RoiConflict(f"The store holds {roi} with another {some(changed)}.")
-    _check_ready(recipe, names, bands)
-    plan = Planner(recipe, progress).plan(names, bands, held)
-    plan = _with_context(plan, progress)
+    plan = plan_layers(recipe, names, bands, held, progress)
     with progress_bar(f"Building {roi}", 1, progress and bool(names)) as advance:
         failures = write_rois(storage, [plan], replace=replace, advance=advance)
     if failures:
         raise GffError(f"{roi} was not built: {redact(failures[roi])}")
     return Built(Snapshot(storage).reader(roi).roi, len(plan.tiles), tuple(names))
+
+
+def plan_layers(
+    recipe: Recipe,
+    names: list[str],
+    bands: needs.Bands,
+    held: CubeReader | None = None,
+    progress: bool = False,
+) -> RoiPlan:
+    """Check that some layers of a recipe can be built, plan them and fetch their context.
+
+    `held` is the cube in the store, if they are to be added to it.
+    """
+    check_ready(recipe, names, bands)
+    return _with_context(Planner(recipe, progress).plan(names, bands, held), progress)
 
 
 def _with_context(plan: RoiPlan, progress: bool) -> RoiPlan:
@@ -84,7 +106,8 @@ def _with_context(plan: RoiPlan, progress: bool) -> RoiPlan:
     return dataclasses.replace(plan, context=dict(zip(plan.context, loaded, strict=True)))
 
 
-def _check_ready(recipe: Recipe, names: list[str], bands: needs.Bands) -> None:
+def check_ready(recipe: Recipe, names: list[str], bands: needs.Bands) -> None:
+    """Refuse layers that lack credentials, or whose files the Dask workers cannot see."""
     if lacking := needs.lacking(recipe, names, bands):
         raise InputError(" ".join(lacking))
     if active_client() is None:

@@ -11,7 +11,7 @@ from gffzarr.build.recipe import LabelFile, Recipe
 from gffzarr.build.tiling import grid_over
 from gffzarr.build.truth import needs_cover
 from gffzarr.errors import InputError
-from gffzarr.grid import Grid
+from gffzarr.grid import Bounds, Grid
 from gffzarr.sources import context_layers, expand, geotiffs
 
 Bands = Mapping[str, Sequence[str]]
@@ -40,7 +40,7 @@ def searches_rivers(recipe: Recipe) -> bool:
     return recipe.labels == "auto" and bool(recipe.sources.rivers.files)
 
 
-def context_bounds(recipe: Recipe) -> tuple[float, float, float, float]:
+def context_bounds(recipe: Recipe) -> Bounds:
     west, south, east, north = grid_over(recipe.geometry).bounds
     reach = recipe.window_degrees / 2 + _SPARE_DEGREES
     return west - reach, south - reach, east + reach, north + reach

@@ -14,6 +14,8 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.errors import InputError, check_known
 from gffzarr.geo import area as areas
+from gffzarr.geo import near
+from gffzarr.grid import Bounds
 from gffzarr.io import with_folder
 from gffzarr.schema import DEFAULT_INPUTS, HISTORY_DAYS, JRC_WATER, LAYERS, SampleSpec
 from gffzarr.sources import Cache, Day, Sentinel1Settings, context_layers, static
@@ -99,7 +101,7 @@ class Recipe(_Strict):
     """`Recipe.load` reads one with one-line errors; `to_yaml` writes one."""
 
     id: str | None = None
-    bbox: Annotated[tuple[float, float, float, float], BeforeValidator(_four)] | None = None
+    bbox: Annotated[Bounds, BeforeValidator(_four)] | None = None
     area: Path | None = None
     date: Day | None = None
     onset: Day | None = None
@@ -176,7 +178,7 @@ class Recipe(_Strict):
 
     @property
     def roi_id(self) -> str:
-        lon, lat = areas.near(self.geometry.envelope.centroid, 0).coords[0]
+        lon, lat = near(self.geometry.envelope.centroid, 0).coords[0]
         place = f"{abs(lat):.3f}{'NS'[lat < 0]}-{abs(lon):.3f}{'EW'[lon < 0]}"
         return self.id or f"{place}-{self.last_day}"
 

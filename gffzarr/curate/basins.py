@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gffzarr.curate import shapes
-from gffzarr.curate.tables import existing, read_vectors
+from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, some
+from gffzarr.geo import cut_at_180, polygonal, read_vectors, to_lonlat
 from gffzarr.grid import LONLAT
-from gffzarr.schema import CLIMATE_ZONE_BAND
+from gffzarr.schema import CLIMATE_ZONE_BAND, CLIMATE_ZONES
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-CLIMATE_ZONES = 18
 PARTITION_LEVEL, CANDIDATE_LEVEL = 4, 8
 SEA_DEGREES = 0.04
 SELECTION_COLUMNS = ("next_down", "endo", "riv_tc_usu", "pop_ct_usu", CLIMATE_ZONE_BAND)
@@ -28,13 +27,13 @@ _EVENTS_PER_TASK = 64
 
 
 class Basins:
-    """`table` has `hybas_id`, `continent` (a number), `zone` (0 if unknown) and tidy shapes."""
+    """`table` has `hybas_id`, `continent` (a number), `zone` (0 if unknown) and cut shapes."""
 
     def __init__(self, table: geopandas.GeoDataFrame) -> None:
         zone = table.get(CLIMATE_ZONE_BAND, pd.Series(0, table.index))
         self.table = table.assign(
             continent=table["hybas_id"] // 10**9,
-            zone=zone.where(zone.between(1, CLIMATE_ZONES), 0).astype(np.int64),
+            zone=zone.where(zone.isin(list(CLIMATE_ZONES)), 0).astype(np.int64),
         ).reset_index(drop=True)
         self.ids = self.table["hybas_id"].to_numpy()
         self.shapes = self.table.geometry.to_numpy()
@@ -116,9 +115,9 @@ class Basins:
         """The part of a shape that is in one level-4 basin, or in the sea just off it."""
         near = self.tree.query(shape, "dwithin", SEA_DEGREES)
         own = self.parents[near] == parent
-        shore = shapes.tidy(shapely.union_all(self.shapes[near[own]]).buffer(SEA_DEGREES, 2))[0]
+        shore = cut_at_180(shapely.union_all(self.shapes[near[own]]).buffer(SEA_DEGREES, 2))[0]
         others = shapely.union_all(self.shapes[near[~own]])
-        return shapes.polygonal((shore & shape) - others)
+        return polygonal((shore & shape) - others)
 
     def at_level(self, level: int) -> "Basins":
         """Merged into their parents, each with the zone of most of its area."""
@@ -150,7 +149,8 @@ def read_basins(paths: Paths, level: int, needs: Collection[str] = ()) -> Basins
 
 def read_basin_file(path: Path, level: int, needs: Collection[str] = ()) -> geopandas.GeoDataFrame:
     wanted = {"hybas_id", "pfaf_id", "sort", CLIMATE_ZONE_BAND, *needs}
-    frame = read_vectors(path, wanted, f"lev{level:02d}").rename(columns=str.lower)
+    frame = read_vectors(path, prefer=f"lev{level:02d}", columns=wanted, needs_crs=False)
+    frame = frame.rename(columns=str.lower)
     if not isinstance(frame, geopandas.GeoDataFrame):
         raise InputError(f"{path.name} has no shapes; give a HydroBASINS or BasinATLAS file.")
     if lacking := [name for name in ("hybas_id", *needs) if name not in frame]:
@@ -162,7 +162,7 @@ def read_basin_file(path: Path, level: int, needs: Collection[str] = ()) -> geop
     if not (known := values["hybas_id"].between(10**9, 10**10 - 1)).all():
         wrong = frame["hybas_id"][~known].iloc[0]
         raise InputError(f"{path.name} has the HYBAS_ID {wrong}, and these have ten digits.")
-    geometry = shapes.tidy(shapes.to_lonlat(frame.geometry, path.name))
+    geometry = cut_at_180(to_lonlat(frame.geometry, path.name))
     table = geopandas.GeoDataFrame(
         values.astype({"hybas_id": np.int64}), geometry=geometry, crs=LONLAT
     )

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gffzarr.curate import shapes
 from gffzarr.curate.basins import Basins
 from gffzarr.curate.cyclones import read_footprint
 from gffzarr.curate.floods import impact
 from gffzarr.curate.recipe import SelectionRecipe
 from gffzarr.errors import InputError
+from gffzarr.geo import centre_of
 
 # The middle of a storm's overlap with a flood can be just offshore.
 _STORM_REACH_DEGREES = 0.5
@@ -58,7 +58,7 @@ def _cyclone_pairs(
                 )
             common = footprint(storm.file) & events.geometry.iloc[event]
             if not common.is_empty:
-                centre = shapely.Point(shapes.centre_of(common))
+                centre = shapely.Point(centre_of(common))
                 rows.append((event, basins.nearest(centre, _STORM_REACH_DEGREES)[0], storm.name))
     pairs = pd.DataFrame(rows, columns=["event", "basin", "storm"])
     return pairs.astype({"event": int, "basin": int}).query("basin >= 0")

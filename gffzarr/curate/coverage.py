@@ -6,8 +6,7 @@ from typing import Any
 
 import shapely
 
-from gffzarr.curate import shapes
-from gffzarr.geo import near
+from gffzarr.geo import bounds_of, cut_at_180, near, polygonal
 from gffzarr.io import Storage
 from gffzarr.sources import sentinel1
 
@@ -23,9 +22,9 @@ def seen_part(
     key = f"searches/{sha256(question.encode()).hexdigest()[:32]}.wkb"
     if answers.exists(key):
         return shapely.from_wkb(answers.read(key))
-    west, _, east, _ = shapes.box_of(area)
+    west, _, east, _ = bounds_of(area)
     passes = sentinel1.event_passes(near(area, (west + east) / 2), began, ended, settings)
-    seen = shapes.tidy(shapes.polygonal(passes.footprint))[0] if passes else shapely.Polygon()
+    seen = cut_at_180(polygonal(passes.footprint))[0] if passes else shapely.Polygon()
     if ended + _SETTLED < date.today():
         answers.write(key, seen.wkb)
     return seen

@@ -9,10 +9,10 @@ import pandas as pd
 import shapely
 import xarray as xr
 
-from gffzarr.curate import shapes
 from gffzarr.curate.cells import Order
 from gffzarr.curate.tables import existing, read_table
 from gffzarr.errors import InputError, one_line
+from gffzarr.geo import cut_at_180
 
 _HEADINGS = {
     name: (name.lower(),)
@@ -56,7 +56,7 @@ def read_footprint(path: Path) -> Any:
     x, y = _edges(mask[lon].values), _edges(mask[lat].values).clip(-90, 90)
     steps = np.diff(np.pad(mask.values.astype(np.int8), ((0, 0), (1, 1))))
     (row, start), (_, stop) = np.nonzero(steps > 0), np.nonzero(steps < 0)
-    return shapely.union_all(shapes.tidy(shapely.box(x[start], y[row], x[stop], y[row + 1])))
+    return shapely.union_all(cut_at_180(shapely.box(x[start], y[row], x[stop], y[row + 1])))
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gffzarr.curate import shapes
 from gffzarr.curate.causes import NOT_GIVEN, group_cause
 from gffzarr.curate.cells import Order
 from gffzarr.curate.tables import Table, read_table
 from gffzarr.errors import InputError, check_known
+from gffzarr.geo import circle, cut_at_180, to_lonlat, wrapped
 from gffzarr.grid import LONLAT
 
 DISPLACED_PER_DEATH = 20_000
@@ -110,12 +110,12 @@ def _outlines(table: Table) -> tuple[np.ndarray, np.ndarray]:
             "south, east and north, or wkt; DFO's GeoPackage has the places that its CSV lacks."
         )
     given = table.shapes if table.shapes is not None else _wkt(table)
-    geometry = shapes.to_lonlat(given, table.name).copy()
+    geometry = to_lonlat(given, table.name).copy()
     outline = np.where(shapely.is_valid(geometry), "given", "repaired").astype(object)
     outline[shapely.is_missing(geometry)] = "none"
     if (shapely.get_dimensions(geometry) < 1).any():
         _fill_from_columns(table, geometry, outline)
-    return shapes.tidy(geometry), outline
+    return cut_at_180(geometry), outline
 
 
 def _wkt(table: Table) -> geopandas.GeoSeries:
@@ -138,11 +138,11 @@ def _fill_from_columns(table: Table, geometry: np.ndarray, outline: np.ndarray) 
         if np.isfinite([west[i], south[i], east[i], north[i]]).all():
             if south[i] >= north[i]:
                 raise table.fault(table.cells.index[i], "south", "is not below north")
-            box = west[i], south[i], east[i] + 360 * (east[i] < west[i]), north[i]
+            box = wrapped(west[i], south[i], east[i], north[i])
             if box[2] - box[0] > 180:
                 raise table.fault(table.cells.index[i], "west", "is over 180° west of east")
             geometry[i], outline[i] = shapely.box(*box), "box"
         elif np.isfinite([x, y]).all() and radius_km[i] > 0:
-            geometry[i], outline[i] = shapes.circle(x, y, radius_km[i]), "circle"
+            geometry[i], outline[i] = circle(x, y, radius_km[i]), "circle"
         elif np.isfinite([x, y]).all():
             geometry[i], outline[i] = shapely.Point(x, y), "point"

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gffzarr.curate.shapes import tiles_shape
-from gffzarr.geo import lonlat_bounds
+from gffzarr.geo import lonlat_bounds, tiles_shape
 from gffzarr.store import Snapshot
 
 

@@ -1,17 +1,17 @@
 """Writing Kuro Siwo's ROIs into a store."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gffzarr.build import Planner, Recipe, needs
-from gffzarr.curate import shapes
+from gffzarr.build import Recipe, check_ready, plan_layers
 from gffzarr.curate.basins import PARTITION_LEVEL, Paths, read_basins
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.recipe import STAND_IN, build_settings
 from gffzarr.errors import GffError, InputError, redact
-from gffzarr.geo import Coastline
+from gffzarr.geo import Coastline, bounds_of
 from gffzarr.io import Location, Storage, progress_bar, with_folder, workers_see
 from gffzarr.store import RoiPlan, index, open_for_writing, write_rois
 
@@ -66,9 +66,8 @@ def import_kurosiwo(
 def check_credentials(settings: Mapping[str, Any], radar: bool) -> None:
     """Refuse at once what would fail for every ROI."""
     recipe = Recipe.load({**settings, **STAND_IN})
-    names = [name for name in recipe.layers if name != "s1"] + ["s1"] * radar
-    if lacking := needs.lacking(recipe, names, {}):
-        raise InputError(f"Building needs {'; and '.join(need.rstrip('.') for need in lacking)}.")
+    fetched = [name for name in recipe.layers if name != "s1"]
+    check_ready(recipe, [*fetched, "s1"] if radar else fetched, {})
 
 
 def write_activation(
@@ -88,17 +87,17 @@ def write_activation(
         return False
     if not workers_see(activation.folder.root):
         raise InputError(f"The Dask workers cannot see {activation.folder}. Use a shared disk.")
-    fine: dict[str, Any] = dict(own)
-    attributes: dict[str, Any] = dict.fromkeys(own, _CREDIT)
-    context: Mapping[str, Any] = {}
+    credits = dict.fromkeys(own, _CREDIT)
+    plan = RoiPlan(roi, activation.rowcols, Coastline().distance_km, own, {}, credits)
     if fetched:
-        place = {"bbox": shapes.box_of(activation.shape), "date": roi.post_date.date()}
-        recipe = Recipe.load({**settings, **place, "layers": fetched})
-        others = Planner(recipe, progress=False).plan(fetched, {}, None)
-        fine |= others.fine
-        attributes |= others.attributes
-        context = others.context
-    plan = RoiPlan(roi, activation.rowcols, Coastline().distance_km, fine, context, attributes)
+        place = {"bbox": bounds_of(activation.shape), "date": roi.post_date.date()}
+        built = plan_layers(Recipe.load({**settings, **place, "layers": fetched}), fetched, {})
+        plan = dataclasses.replace(
+            plan,
+            fine={**own, **built.fine},
+            context=built.context,
+            attributes={**credits, **built.attributes},
+        )
     if failures := write_rois(storage, [plan], replace=replace):
         raise GffError(failures[roi.id])
     return True

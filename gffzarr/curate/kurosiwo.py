@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gffzarr.curate import shapes
 from gffzarr.curate.basins import Basins
 from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, one_line
-from gffzarr.geo import GeoTiff, lonlat_bounds
+from gffzarr.geo import GeoTiff, cut_at_180, lonlat_bounds, tiles_shape
 from gffzarr.grid import NOISE_PIXELS, Grid, Window, align_to_chunks
 from gffzarr.ingest import FineFile
 from gffzarr.io import Storage
@@ -79,7 +78,7 @@ class Activation:
 
     @property
     def shape(self) -> Any:
-        return shapes.tiles_shape(lonlat_bounds(self.roi.grid, self.rowcols))
+        return tiles_shape(lonlat_bounds(self.roi.grid, self.rowcols))
 
     @property
     def sources(self) -> dict[str, TileFiles]:
@@ -97,7 +96,7 @@ class Activation:
         if not areas.any():
             return self
         parent = int(pd.Series(areas).groupby(basins.parents[touched]).sum().idxmax())
-        boxes = shapes.tidy(shapely.box(*lonlat_bounds(self.roi.grid, self.rowcols).T))
+        boxes = cut_at_180(shapely.box(*lonlat_bounds(self.roi.grid, self.rowcols).T))
         inside = basins.confine(shape, parent)
         shapely.prepare(inside)
         [kept] = np.nonzero(shapely.intersects(inside, shapely.point_on_surface(boxes)))

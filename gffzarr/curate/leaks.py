@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from gffzarr.curate.shapes import longitude_gap
+from gffzarr.geo import longitude_gap
 from gffzarr.schema import SampleSpec
 from gffzarr.store import Snapshot
 

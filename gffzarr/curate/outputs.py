@@ -4,6 +4,7 @@ import io
 import json
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ import shapely
 from matplotlib.figure import Figure
 
 from gffzarr.build import Recipe, validated
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, StoreError
 from gffzarr.io import Storage
+from gffzarr.store import RecordFile
 
-MARKER = "selection.json"
-_FORMAT = "gffzarr-selection"
+_RECORD = RecordFile("selection")
 
 
 class Folder:
@@ -25,22 +26,12 @@ class Folder:
         if "://" in os.fspath(path):
             raise InputError("OUT is a local folder, since recipes are built from disk.")
         self.storage = Storage(path)
-        self._recipes: set[str] = set()
-        if not self.storage.is_empty():
-            try:
-                marker = json.loads(Path(self.storage.path(MARKER)).read_bytes())
-                self._recipes = set(marker[_FORMAT]["recipes"])
-            except (KeyError, OSError, TypeError, ValueError):
-                raise InputError(
-                    f"{self.storage} is not empty and holds no selection, so nothing was written. "
-                    "Choose a new or empty folder."
-                ) from None
+        self._recipes = set(_recorded_recipes(self.storage))
 
     def mark(self, summary: Mapping[str, Any] | None = None) -> None:
-        """Without a summary, the selection is unfinished."""
-        ours = {"version": 1, "recipes": sorted(self._recipes)}
-        document = {_FORMAT: ours, "finished": summary is not None, **(summary or {})}
-        self.storage.write(MARKER, json.dumps(document, indent=2).encode())
+        """Write the record. Without a summary, the selection is unfinished."""
+        fields = {"recipes": sorted(self._recipes), "finished": summary is not None}
+        _RECORD.write(self.storage, {**fields, **(summary or {})})
 
     def write_recipe(self, values: Mapping[str, Any], area: Any) -> Path:
         roi = values["id"]
@@ -62,3 +53,15 @@ class Folder:
     def write_figure(self, name: str, figure: Figure) -> None:
         figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
         self.storage.write(name, buffer.getvalue())
+
+
+def _recorded_recipes(storage: Storage) -> list[str]:
+    """The recipes that earlier runs wrote. A folder that holds anything else is refused."""
+    try:
+        record = _RECORD.read_before_writing(storage)
+    except StoreError:
+        # The first release's record has no `format`, and keeps its list under that name instead.
+        with suppress(FileNotFoundError, KeyError, TypeError, ValueError):
+            return json.loads(storage.read(_RECORD.key))["gffzarr-selection"]["recipes"]
+        raise
+    return record["recipes"] if record else []

@@ -5,36 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gffzarr.curate import shapes
-from gffzarr.curate.basins import CLIMATE_ZONES, Basins
-from gffzarr.schema import CONTINENTS
+from gffzarr.curate.basins import Basins
+from gffzarr.geo import gap_degrees
+from gffzarr.grid import Bounds
+from gffzarr.schema import CLIMATE_ZONES, CONTINENTS
 
 # A basin counts when more than this share of it is covered.
 COUNTED_SHARE = 0.3
 UNFLOODED_WEIGHT = 0.5
-# The Global Environmental Stratification (Metzger and others, 2013), as HydroATLAS numbers it.
-ZONE_NAMES = (
-    "Unknown",
-    "Arctic 1",
-    "Arctic 2",
-    "Extremely cold and wet 1",
-    "Extremely cold and wet 2",
-    "Cold and wet",
-    "Extremely cold and mesic",
-    "Cold and mesic",
-    "Cool temperate and dry",
-    "Cool temperate and xeric",
-    "Cool temperate and moist",
-    "Warm temperate and mesic",
-    "Warm temperate and xeric",
-    "Hot and mesic",
-    "Hot and dry",
-    "Hot and arid",
-    "Extremely hot and arid",
-    "Extremely hot and xeric",
-    "Extremely hot and moist",
-)
-_SHAPE = (max(CONTINENTS) + 1, CLIMATE_ZONES + 1)
+_SHAPE = (max(CONTINENTS) + 1, max(CLIMATE_ZONES) + 1)
 
 
 class Quotas:
@@ -82,7 +61,7 @@ class Quotas:
         names = {
             "continent": [CONTINENTS[number] for number in continent.tolist()],
             "climate_zone": zone,
-            "zone_name": np.take(ZONE_NAMES, zone),
+            "zone_name": [CLIMATE_ZONES.get(number, "Unknown") for number in zone.tolist()],
         }
         counts = ("expected", "flooded", "unflooded", "counted")
         return pd.DataFrame(names | {name: getattr(self, name)[held].round(2) for name in counts})
@@ -96,16 +75,16 @@ class Spacing:
         self.names: list[str] = []
         self._boxes, self._periods = np.empty((0, 4)), np.empty((0, 2))
 
-    def add(self, name: str, box: shapes.Box, first: pd.Timestamp, last: pd.Timestamp) -> None:
+    def add(self, name: str, box: Bounds, first: pd.Timestamp, last: pd.Timestamp) -> None:
         self.names.append(name)
         self._boxes = np.vstack([self._boxes, box])
         self._periods = np.vstack([self._periods, [first.toordinal(), last.toordinal()]])
 
     def too_near(
-        self, box: shapes.Box, first: pd.Timestamp, last: pd.Timestamp
+        self, box: Bounds, first: pd.Timestamp, last: pd.Timestamp
     ) -> tuple[str, float] | None:
         """The nearest ROI that rules a box out, and its distance in degrees."""
-        gap = shapes.gap_degrees(box, self._boxes)
+        gap = gap_degrees(box, self._boxes)
         starts, ends = self._periods.T
         days = np.maximum(starts - last.toordinal(), first.toordinal() - ends)
         [near] = np.nonzero((gap < self.degrees) & ((days <= self.days) | (gap < 1e-4)))

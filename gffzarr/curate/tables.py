@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,11 +14,11 @@ from unicodedata import normalize
 import geopandas
 import numpy as np
 import pandas as pd
-import pyogrio
 from charset_normalizer import from_bytes
 
 from gffzarr.curate import cells
 from gffzarr.errors import InputError, one_line, some
+from gffzarr.geo import read_vectors
 
 # Each column's name, and the headings that it goes by, best first, as `_plain` spells them.
 Headings = Mapping[str, Sequence[str]]
@@ -95,9 +94,7 @@ def read_table(path: str | os.PathLike[str], headings: Headings, needs: Collecti
     """The columns that `headings` knows, found below any title and in any sheet."""
     path = existing(path)
     if path.suffix.lower() not in _TEXT + _WORKBOOK:
-        frame = read_vectors(path)
-        if path.suffix.lower() in (".geojson", ".json"):
-            _check_features(path, len(frame))
+        frame = read_vectors(path, needs_crs=False)
         frame.index += 1
         shapes = frame.geometry if isinstance(frame, geopandas.GeoDataFrame) else None
         names = [name for name in frame if shapes is None or name != shapes.name]
@@ -133,18 +130,6 @@ def read_table(path: str | os.PathLike[str], headings: Headings, needs: Collecti
     return _with_records(Table(path.name, frame))
 
 
-def _check_features(path: Path, count: int) -> None:
-    """GDAL passes over a malformed feature without a word."""
-    try:
-        listed = len(json.loads(path.read_bytes()).get("features", [None]))
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"{path.name} is not valid GeoJSON: {one_line(error)}") from error
-    if listed > count:
-        raise InputError(
-            f'{path.name} lists {listed} features, but only {count} have "type": "Feature".'
-        )
-
-
 def _with_records(table: Table) -> Table:
     if table.cells.empty:
         raise InputError(f"{table.name} has headings but no records.")
@@ -156,27 +141,6 @@ def existing(path: str | os.PathLike[str]) -> Path:
     if not path.exists():
         raise InputError(f"{path} does not exist; give the path of a local file.")
     return path
-
-
-def read_vectors(
-    path: Path, columns: Collection[str] | None = None, layer_hint: str = ""
-) -> pd.DataFrame:
-    """A vector file's one layer, or the one whose name ends in `layer_hint`.
-
-    `columns` are matched in any letter case.
-    """
-    try:
-        layers = pyogrio.list_layers(path)
-        names = [name for name, kind in layers if kind or len(layers) == 1]
-        chosen = [name for name in names if name.lower().endswith(layer_hint)] or names
-        if len(chosen) != 1:
-            raise InputError(f"{path.name} has the layers {some(names)}; export the one to use.")
-        fields = pyogrio.read_info(path, layer=chosen[0])["fields"]
-        wanted = [name for name in fields if columns is None or name.lower() in columns]
-        return pyogrio.read_dataframe(path, layer=chosen[0], columns=wanted, on_invalid="fix")
-    except (RuntimeError, UnicodeError) as error:
-        cause = one_line(error).partition("; It might help")[0]
-        raise InputError(f"Cannot read {path.name} as a vector file: {cause}") from error
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:

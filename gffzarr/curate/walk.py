@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from gffzarr.build import MAX_LATITUDE, MAX_PERIOD, STEP_DEGREES
-from gffzarr.curate import shapes
 from gffzarr.curate.recipe import SelectionRecipe
 from gffzarr.curate.strata import Quotas, Spacing
+from gffzarr.geo import bounds_of, centre_of, cut_box, grown
+from gffzarr.grid import Bounds
 from gffzarr.schema import TILE
 
 # The least share of a candidate's area that the radar must see.
@@ -56,13 +57,13 @@ class Walk:
         self.recipe, self.quotas, self.basins, self._seen = recipe, quotas, quotas.basins, seen
         self.spacing = Spacing(recipe.spacing_degrees, recipe.spacing_days)
         self.placed: dict[str, dict[str, Any]] = {}
-        self.centre = cache(lambda basin: shapes.centre_of(self.basins.shapes[basin]))
+        self.centre = cache(lambda basin: centre_of(self.basins.shapes[basin]))
         self._land = cache(self._land_in_square)
 
     def place(self, roi: str, site: Site) -> None:
-        self.spacing.add(roi, shapes.box_of(site.shape), site.first, site.last)
+        self.spacing.add(roi, bounds_of(site.shape), site.first, site.last)
         counted = 0 if site.flooded is None else self.quotas.add(site.shape, site.flooded)
-        lon, lat = shapes.centre_of(site.shape)
+        lon, lat = centre_of(site.shape)
         self.placed[roi] = {"lon": lon, "lat": lat, "flooded": site.flooded, "basins": counted}
 
     def judge(self, candidate: Any, taken: int) -> Any:
@@ -70,14 +71,14 @@ class Walk:
         if self.recipe.max_rois is not None and taken >= self.recipe.max_rois:
             return Skip("limit", f"max_rois is {self.recipe.max_rois}")
         box = self._square(candidate.basin)
-        reach = shapes.grown(box, _TILE_DEGREES)
+        reach = grown(box, _TILE_DEGREES)
         if max(-box[1], box[3]) > MAX_LATITUDE:
             return Skip("latitude", f"it passes {MAX_LATITUDE}° of latitude")
         if near := self.spacing.too_near(reach, candidate.began, candidate.ended):
             return Skip("spacing", "it is {1:.2f}° from {0}".format(*near))
         if skip := self._over_quota(*self._land(candidate.basin)):
             return skip
-        area = self.basins.confine(shapes.box_shape(box), self.basins.parents[candidate.basin])
+        area = self.basins.confine(cut_box(box), self.basins.parents[candidate.basin])
         seen = self._seen(area, candidate.began.date(), last_day(candidate))
         if seen.is_empty:
             return Skip("radar", "Sentinel-1 lacks two passes before it and one during it")
@@ -87,12 +88,12 @@ class Walk:
             return Skip("radar", "the passes miss its basin")
         return self._over_quota(*self.basins.under(seen)) or seen
 
-    def _square(self, basin: int) -> shapes.Box:
+    def _square(self, basin: int) -> Bounds:
         lon, lat = self.centre(basin)
-        return shapes.grown((lon, lat, lon, lat), self.recipe.roi_degrees / 2)
+        return grown((lon, lat, lon, lat), self.recipe.roi_degrees / 2)
 
     def _land_in_square(self, basin: int) -> tuple[np.ndarray, np.ndarray]:
-        touched, areas = self.basins.under(shapes.box_shape(self._square(basin)))
+        touched, areas = self.basins.under(cut_box(self._square(basin)))
         own = self.basins.parents[touched] == self.basins.parents[basin]
         return touched[own], areas[own]
 

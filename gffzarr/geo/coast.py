@@ -5,25 +5,27 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import urlsplit
 from uuid import uuid4
 
-import fsspec
 import numpy as np
+import shapely
+from pyproj import Geod, Proj
 
-from gffzarr.errors import InputError, redact
+from gffzarr.errors import InputError
 from gffzarr.geo.gshhg import sea_coast
-from gffzarr.geo.sphere import EARTH_RADIUS_KM, Arcs
+from gffzarr.geo.shapes import repair, single_parts
 from gffzarr.grid import LONLAT, wrap_longitude
 
+EARTH_RADIUS_KM = 6371.0088
 SEAM_DEGREES = 1e-4
 # A file's edges are straight in its own CRS. In pieces this short, they are great circles too.
 PIECE_RADIANS = 5 / EARTH_RADIUS_KM
-SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj")
+# Tiles are projected about the nearest multiple of this, so that a tile's distance does not depend
+# on the other tiles. So near its centre, a projection is true to one part in 10,000.
+CENTRE_DEGREES = 2
 
+_SPHERE = Geod(a=EARTH_RADIUS_KM, b=EARTH_RADIUS_KM)
 _LOADING = threading.Lock()
 
 
@@ -42,10 +44,10 @@ class Coastline:
         self._file = None
         self.name = "GSHHG shoreline, intermediate resolution"
         if path is not None:
-            url = os.fspath(path)
-            remote = "://" in url
-            self.name = PurePosixPath(urlsplit(url).path).name if remote else Path(url).name
-            url = url if remote else os.path.abspath(os.path.expanduser(url))
+            from gffzarr.geo.vectors import file_name
+
+            url, self.name = os.fspath(path), file_name(path)
+            url = url if "://" in url else os.path.abspath(os.path.expanduser(url))
             self._file = _File(url, self.name, tuple((storage_options or {}).items()), uuid4().hex)
             _load(self._file)
 
@@ -63,8 +65,7 @@ class Coastline:
             shore = _load(self._file)
             land = shore if shore.encloses_land else _load(None)
             on_land = land.holds(*((boxes[:, :2] + boxes[:, 2:]) / 2).T)
-            if on_land.any():
-                distance[on_land] = shore.arcs.distance_km(boxes[on_land])
+            distance[on_land] = shore.distance_km(boxes[on_land])
         return distance
 
 
@@ -82,17 +83,57 @@ class _File:
 
 
 class _Shore:
-    """Chains of vertices; `chain` tells which one each vertex belongs to."""
+    """Chains of vertices; `chain` tells which one each vertex belongs to.
+
+    Arc i joins vertex `first[i]` to the next.
+    """
 
     def __init__(self, lonlat: np.ndarray, chain: np.ndarray, encloses_land: bool) -> None:
         self.encloses_land = encloses_land
         self._lon, self._lat = np.ascontiguousarray(lonlat.T, "float64")
         first = np.flatnonzero((chain[:-1] == chain[1:]) & ~_seams(self._lon, self._lat))
-        self.arcs = Arcs.along(self._lon, self._lat, first)
+        self.first, self._starts = first, unit_vectors(self._lon[first], self._lat[first])
         start, end = wrap_longitude(self._lon[first]), wrap_longitude(self._lon[first + 1])
         west, east = np.minimum(start, end), np.maximum(start, end)
         across = east - west > 180
         self._west, self._east = np.where(across, east, west), np.where(across, west + 360, east)
+        # No arc is longer than the way along a parallel and then a meridian.
+        self._lengths = np.radians(self._east - self._west + np.abs(np.diff(self._lat))[first])
+        self._longest = self._lengths.max(initial=0)
+
+    def distance_km(self, boxes: np.ndarray) -> np.ndarray:
+        """From each box to the nearest arc, along a great circle; 0 if an arc touches it."""
+        lon, lat = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
+        centres = CENTRE_DEGREES * np.round((wrap_longitude(lon) + 1j * lat) / CENTRE_DEGREES)
+        distance = np.empty(len(boxes))
+        for centre in np.unique(centres):
+            flat = Proj(proj="aeqd", lon_0=centre.real, lat_0=centre.imag, R=EARTH_RADIUS_KM)
+            distance[centres == centre] = self._distance_km(boxes[centres == centre], flat)
+        return distance
+
+    def _distance_km(self, boxes: np.ndarray, flat: Proj) -> np.ndarray:
+        """GEOS finds the nearest points on a flat map, and they are measured on the sphere."""
+        corners = boxes[:, [0, 2, 2, 0]], boxes[:, [1, 1, 3, 3]]
+        ends = self._arcs_near(unit_vectors(*corners).reshape(3, -1))[:, None] + [0, 1]
+        arcs = shapely.linestrings(*flat(self._lon[ends], self._lat[ends]))
+        tiles = shapely.polygons(np.stack(flat(*corners), axis=-1))
+        gaps = shapely.shortest_line(tiles, arcs[shapely.STRtree(arcs).nearest(tiles)])
+        x, y = shapely.get_coordinates(gaps).T
+        lon, lat = flat(x, y, inverse=True)
+        return _SPHERE.inv(lon[::2], lat[::2], lon[1::2], lat[1::2])[2]
+
+    def _arcs_near(self, points: np.ndarray) -> np.ndarray:
+        """The first vertices of the few arcs that could be the nearest to any of some points.
+
+        Lengths are chords of the unit sphere. One product is quicker than indexing the globe.
+        """
+        middle = points.mean(axis=1)
+        middle /= np.linalg.norm(middle)
+        spread = np.linalg.norm(points - middle[:, None], axis=0).max()
+        cosine = np.einsum("k,ka->a", middle, self._starts)
+        reach = 1.001 * _chord(cosine.max()) + 2 * spread
+        arcs = np.flatnonzero(cosine >= 1 - (reach + self._longest) ** 2 / 2)
+        return self.first[arcs[_chord(cosine[arcs]) - self._lengths[arcs] <= reach]]
 
     def holds(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """Whether points are on land: the North Pole is at sea, so the way there crosses the
@@ -107,12 +148,23 @@ class _Shore:
         low, high = np.searchsorted(meridians, [self._west[arc], self._east[arc]])
         crossings = high - low
         place = np.arange(crossings.sum()) + np.repeat(high - crossings.cumsum(), crossings)
-        point, first = order[place % count], self.arcs.first[np.repeat(arc, crossings)]
+        point, first = order[place % count], self.first[np.repeat(arc, crossings)]
 
         run = wrap_longitude(self._lon[first + 1] - self._lon[first])
         share = wrap_longitude(lon[point] - self._lon[first]) / run
         coast_lat = self._lat[first] + share * (self._lat[first + 1] - self._lat[first])
         return np.bincount(point[coast_lat > lat[point]], minlength=count) % 2 == 1
+
+
+def unit_vectors(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Places as points on the unit sphere, along a new first axis."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    ring = np.cos(lat)
+    return np.stack([ring * np.cos(lon), ring * np.sin(lon), np.sin(lat)])
+
+
+def _chord(cosine: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(2 - 2 * cosine, 0))
 
 
 def _seams(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
@@ -142,8 +194,10 @@ def _read_gshhg() -> _Shore:
 
 @lru_cache(maxsize=2)
 def _read_file(file: _File) -> _Shore:
+    # Not at the top: ingest with the built-in shoreline does not pay for importing GeoPandas.
     import geopandas
-    import shapely
+
+    from gffzarr.geo.vectors import read_vectors
 
     def refuse(cause: str) -> InputError:
         return InputError(
@@ -151,24 +205,14 @@ def _read_file(file: _File) -> _Shore:
             "polygons with a CRS, or none to use the built-in shoreline."
         )
 
-    try:
-        table = _read_vectors(file)
-    except FileNotFoundError:
-        raise refuse("does not exist") from None
-    except Exception as error:  # Each file system and each driver has errors of its own.
-        raise refuse(f"cannot be read ({redact(error)})") from None
-    if getattr(table, "crs", None) is None:
-        raise refuse("has no CRS")
-
-    parts = shapely.get_parts(shapely.get_parts(table.geometry.make_valid().to_numpy()))
-    parts = parts[~shapely.is_empty(parts)]
+    table = read_vectors(file.url, columns=(), storage_options=dict(file.options))
+    parts = single_parts(repair(table.geometry.to_numpy()))
     polygons = parts[shapely.get_dimensions(parts) == 2]
     # Merging drops borders between neighbours; filling holes drops lakes, then their islands.
     for _ in range(2):
         merged = shapely.get_parts(shapely.union_all(polygons))
         polygons = shapely.polygons(shapely.get_exterior_ring(merged))
-    given = shapely.get_parts(table.geometry.to_numpy())
-    lines = given[shapely.get_dimensions(given) == 1]
+    lines = parts[shapely.get_dimensions(parts) == 1]
     chains = np.concatenate([shapely.get_exterior_ring(polygons), lines])
 
     unit = table.crs.axis_info[0].unit_conversion_factor
@@ -182,23 +226,6 @@ def _read_file(file: _File) -> _Shore:
     if not (np.abs(lonlat[:, 1]) <= 90 + SEAM_DEGREES).all():
         raise refuse("has points off the globe")
     shore = _Shore(lonlat, chain, encloses_land=not len(lines))
-    if not len(shore.arcs.first):
+    if not len(shore.first):
         raise refuse("holds only the edges of the map")
     return shore
-
-
-def _read_vectors(file: _File) -> Any:
-    import geopandas
-
-    if "://" not in file.url:
-        os.stat(file.url)
-        return geopandas.read_file(file.url, columns=[])
-    fs, path = fsspec.url_to_fs(file.url, **dict(file.options))
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, file.name)
-        fs.get_file(path, str(copy))
-        for suffix in SHAPEFILE_SIDECARS if copy.suffix == ".shp" else ():
-            sidecar = path.replace(copy.name, copy.stem + suffix)
-            if fs.exists(sidecar):
-                fs.get_file(sidecar, str(copy.with_suffix(suffix)))
-        return geopandas.read_file(copy, columns=[])

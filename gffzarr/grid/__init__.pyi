@@ -4,6 +4,7 @@ from .blending import blend as blend
 from .blending import overlapping as overlapping
 from .geometry import LONLAT as LONLAT
 from .geometry import NOISE_PIXELS as NOISE_PIXELS
+from .geometry import Bounds as Bounds
 from .geometry import Grid as Grid
 from .geometry import Window as Window
 from .geometry import wrap_longitude as wrap_longitude

@@ -13,6 +13,9 @@ LONLAT = "EPSG:4326"
 # Two grids whose pixel edges differ by less than this fraction of a pixel share a lattice.
 NOISE_PIXELS = 0.05
 
+# West, south, east and north. In degrees, an east past 180 crosses the antimeridian.
+Bounds = tuple[float, float, float, float]
+
 
 def wrap_longitude(degrees: Any) -> Any:
     """Into [-180, 180), leaving values already there exactly as they are."""
@@ -87,7 +90,7 @@ class Grid:
         return Window(0, 0, self.height, self.width)
 
     @property
-    def bounds(self) -> tuple[float, float, float, float]:
+    def bounds(self) -> Bounds:
         """West, south, east, north."""
         east, south = self.xy(self.height, self.width)
         return self.west, south, east, self.north

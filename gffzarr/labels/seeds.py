@@ -1,6 +1,5 @@
 """Where the search begins: the most downstream tiles on the largest rivers."""
 
-import io
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,12 +8,10 @@ import geopandas
 import numpy as np
 import pandas as pd
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from gffzarr.errors import InputError, one_line
-from gffzarr.geo import lonlat_box
+from gffzarr.geo import cut_box, file_name, lonlat_box, read_vectors
 from gffzarr.grid import LONLAT, Grid, Window
-from gffzarr.io import storage_at
 from gffzarr.labels.mosaic import grown
 from gffzarr.labels.scenes import Options
 from gffzarr.schema import TILE
@@ -38,26 +35,13 @@ def read_rivers(rivers: Any, grid: Grid, options: Options) -> geopandas.GeoDataF
     """The rivers near a grid, with a `size` each, in the grid's columns and rows."""
     if isinstance(rivers, list):
         return pd.concat([read_rivers(one, grid, options) for one in rivers])
-    west, south, east, north = lonlat_box(grid.crs, grid.bounds)
-    turns = np.array([-360, 0, 360])
-    boxes = shapely.multipolygons(shapely.box(west + turns, south, east + turns, north))
-    near = geopandas.GeoSeries([shapely.clip_by_rect(boxes, -180, -90, 180, 90)], crs=LONLAT)
-    name = "The rivers table"
+    bounds, name = lonlat_box(grid.crs, grid.bounds), "The rivers table"
     if not isinstance(rivers, geopandas.GeoDataFrame):
-        storage = storage_at(rivers, options)
-        name = str(storage)
-        try:
-            source = (
-                storage.root if storage.local else io.BytesIO(storage.fs.cat_file(storage.root))
-            )
-            has_crs = getattr(geopandas.read_file(source, rows=0), "crs", None)
-            rivers = geopandas.read_file(source, mask=near) if has_crs else None
-        except (DataLayerError, DataSourceError, OSError, ValueError) as error:
-            cause = one_line(error) if storage.local else type(error).__name__
-            raise InputError(f"Cannot read rivers from {name}: {cause}") from None
-    if rivers is None or rivers.crs is None:
+        name = file_name(rivers)
+        rivers = read_vectors(rivers, columns=[SIZE_COLUMN], bounds=bounds, storage_options=options)
+    if rivers.crs is None:
         raise InputError(f"{name} has no geometry with a CRS. Give river lines, as in RiverATLAS.")
-    rivers = rivers[rivers.to_crs(LONLAT).intersects(near.iloc[0])]
+    rivers = rivers[rivers.to_crs(LONLAT).intersects(cut_box(bounds))]
     column = next((c for c in rivers.columns if str(c).strip().lower() == SIZE_COLUMN), None)
     if column is None and len(rivers):
         raise InputError(

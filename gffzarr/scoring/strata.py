@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gffzarr.schema import COASTAL_KM
+from gffzarr.schema import CLIMATE_ZONES, COASTAL_KM
 from gffzarr.scoring.counts import CELLS, LABEL_CELLS
 from gffzarr.scoring.formulas import Score, pool
 
@@ -25,20 +25,6 @@ STRATA: Mapping[str, Stratum] = {
 }
 
 UNKNOWN = "Unknown"
-# The zones of the Global Environmental Stratification, which HydroATLAS numbers from 1.
-CLIMATE_ZONES = dict(
-    enumerate(
-        [
-            *("Arctic 1", "Arctic 2", "Extremely cold and wet 1", "Extremely cold and wet 2"),
-            *("Cold and wet", "Extremely cold and mesic", "Cold and mesic"),
-            *(f"Cool temperate and {kind}" for kind in ("dry", "xeric", "moist")),
-            *(f"Warm temperate and {kind}" for kind in ("mesic", "xeric")),
-            *(f"Hot and {kind}" for kind in ("mesic", "dry", "arid")),
-            *(f"Extremely hot and {kind}" for kind in ("arid", "xeric", "moist")),
-        ],
-        start=1,
-    )
-)
 # Whole weeks, so that no edge splits Sentinel-1's repeats of 6, 12, 18 and 24 days.
 _LEADS = {"0-7 days": 7, "8-14 days": 14, "15-21 days": 21, "22+ days": np.inf}
 

@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import curation
-from gffzarr.curate import shapes
 from gffzarr.curate.basins import Basins, read_basins
 from gffzarr.curate.cyclones import read_footprint
 from gffzarr.errors import InputError
-from gffzarr.geo.sphere import unit_vectors
+from gffzarr.geo.antimeridian import bounds_of, cut_at_180, cut_box, gap_degrees, grown
+from gffzarr.geo.coast import unit_vectors
+from gffzarr.geo.shapes import circle
 
 boxes = st.builds(
-    lambda lon, lat, half: shapes.grown((lon, lat, lon, lat), half),
+    lambda lon, lat, half: grown((lon, lat, lon, lat), half),
     st.floats(165, 195),
     st.floats(-80, 80),
     st.floats(0.1, 3),
@@ -27,13 +28,13 @@ def test_the_gap_between_boxes_is_the_least_between_their_points(first, second):
         return unit_vectors(lon.ravel(), lat.ravel())
 
     sampled = np.degrees(np.arccos(min((points(first).T @ points(second)).max(), 1)))
-    assert -1e-5 <= sampled - shapes.gap_degrees(first, np.array([second]))[0] < 0.2
+    assert -1e-5 <= sampled - gap_degrees(first, np.array([second]))[0] < 0.2
 
 
 @given(boxes)
 def test_a_box_survives_being_cut_at_180(box):
-    shape = shapes.box_shape(box)
-    assert shapes.box_of(shape) == pytest.approx(box)
+    shape = cut_box(box)
+    assert bounds_of(shape) == pytest.approx(box)
     assert shape.area == pytest.approx((box[2] - box[0]) * (box[3] - box[1]))
 
 
@@ -41,7 +42,7 @@ def test_a_box_survives_being_cut_at_180(box):
 def test_crossing_equals_trying_every_pair(seed):
     basins = Basins(curation.invent_basins(176, 0, 16, 8, 0.5).rename(columns=str.lower))
     places = np.random.default_rng(seed).uniform((176, 0, 10), (184, 4, 200), (4, 3))
-    events = shapes.tidy([shapes.circle(*place) for place in places])
+    events = cut_at_180([circle(*place) for place in places])
     found = np.full((len(events), len(basins)), np.nan)
     pairs = basins.cross(events)
     found[pairs["event"], pairs["basin"]] = pairs["share"]
@@ -71,7 +72,7 @@ def test_a_footprint_is_its_cells_whatever_the_axes(tmp_path):
     mask = (np.abs(lon - 180) < 2)[:, None] & (lat > 7)
     coordinates = {"longitude": lon, "latitude": lat}
     xr.DataArray(np.where(mask, 1, np.nan), coordinates, name="m").to_netcdf(tmp_path / "f.nc")
-    assert shapes.box_of(read_footprint(tmp_path / "f.nc")) == (178, 7, 182, 10)
+    assert bounds_of(read_footprint(tmp_path / "f.nc")) == (178, 7, 182, 10)
 
 
 def test_the_benchmark_runs(capsys):

@@ -18,7 +18,7 @@ from gffzarr.cli import app
 from gffzarr.curate import figures, read_floods, select, split
 from gffzarr.curate.outputs import Folder
 from gffzarr.curate.recipe import SelectionRecipe
-from gffzarr.errors import GffError, InputError
+from gffzarr.errors import GffError, StoreError
 from tests.curate.invented import plan, store_of, write_kurosiwo
 from tests.support.providers import provider_site
 
@@ -97,8 +97,23 @@ def test_a_rerun_removes_only_its_own_stale_recipes(tmp_path, undrawn):
     (out / "recipes" / "mine.yaml").write_text("")
     select(inputs(tmp_path, land, events, check_scenes=False, max_rois=1), out)
     assert sorted(file.name[:2] for file in (out / "recipes").iterdir()) == ["2-", "2-", "mi"]
-    with pytest.raises(InputError, match="holds no selection"):
+    with pytest.raises(StoreError, match=r"has no selection\.json"):
         select(recipe, tmp_path)
+
+
+def test_a_folder_of_the_first_release_resumes(tmp_path, undrawn):
+    events = ["1,2020-09-01,2020-09-09,rain,1,0,10.5,0.5,40"]
+    recipe = inputs(tmp_path, invent_basins(0, 0, 24, 1, 1), events, check_scenes=False)
+    (out := tmp_path / "out" / "recipes").mkdir(parents=True)
+    (out / "stale.yaml").write_text("")
+    (record := out.parent / "selection.json").write_text('{"finished": true}')
+    with pytest.raises(StoreError, match="not written by gffzarr"):
+        select(recipe, out.parent)
+    ours = {"version": 1, "recipes": ["stale"]}
+    record.write_text(json.dumps({"gffzarr-selection": ours, "finished": False}))
+    assert select(recipe, out.parent).summary["taken"] == 1
+    assert [file.name[:2] for file in out.iterdir()] == ["1-", "1-"]
+    assert json.loads(record.read_text())["finished"]
 
 
 def test_radar_is_checked_once_and_a_failed_search_is_no_answer(tmp_path, undrawn):

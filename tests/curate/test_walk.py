@@ -11,12 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.curation import invent_basins
-from gffzarr.curate import candidates, shapes
+from gffzarr.curate import candidates
 from gffzarr.curate.basins import Basins
 from gffzarr.curate.recipe import SelectionRecipe
 from gffzarr.curate.strata import Quotas, Spacing
 from gffzarr.curate.walk import Site, Skip, Walk
-from gffzarr.geo.sphere import unit_vectors
+from gffzarr.geo.antimeridian import cut_at_180
+from gffzarr.geo.coast import unit_vectors
+from gffzarr.geo.shapes import circle
 
 DAY = pd.Timestamp("2020-01-01")
 LAND = invent_basins(168, 40, 48, 32, 0.5).rename(columns=str.lower)
@@ -29,7 +31,7 @@ def begin(seed, **options):
     places = random.uniform((168, 40, 30), (192, 56, 60), (30, 3))
     events = geopandas.GeoDataFrame(
         {"id": range(30), "began": DAY, "ended": DAY, "dead": random.integers(0, 99, 30)},
-        geometry=shapes.tidy([shapes.circle(*place) for place in places]),
+        geometry=cut_at_180([circle(*place) for place in places]),
     ).assign(displaced=0)
     recipe = SelectionRecipe(floods="f", basins="b", **options)
     crossing = basins.cross(events.geometry.to_numpy())

@@ -10,8 +10,7 @@ from pyproj import Geod
 
 from gffzarr.demo.sites import INTERIORS, SHORES
 from gffzarr.errors import InputError
-from gffzarr.geo.coast import Coastline
-from gffzarr.geo.sphere import EARTH_RADIUS_KM
+from gffzarr.geo.coast import EARTH_RADIUS_KM, Coastline
 
 SPHERE = Geod(a=EARTH_RADIUS_KM, b=EARTH_RADIUS_KM)
 DEGREE_KM = np.radians(EARTH_RADIUS_KM)

@@ -234,7 +234,7 @@ def test_rivers_come_from_a_file_and_need_their_size(tmp_path):
         label(scene, grid=scene.grid, rivers=rivers[["geometry"]])
     with pytest.raises(InputError, match="have no riv_tc_usu"):
         label(scene, grid=scene.grid, rivers=rivers.assign(RIV_TC_USU=np.nan))
-    with pytest.raises(InputError, match="Cannot read rivers"):
+    with pytest.raises(InputError, match=r"absent\.shp does not exist"):
         label(scene, grid=scene.grid, rivers=tmp_path / "absent.shp")
 
 

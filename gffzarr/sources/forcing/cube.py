@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from gffzarr.errors import InputError
-from gffzarr.grid import Grid
+from gffzarr.grid import Bounds, Grid
 from gffzarr.schema import LAYERS
 from gffzarr.sources.forcing.daily import Days, name_gaps, to_daily
 from gffzarr.sources.forcing.files import read_series
-from gffzarr.sources.forcing.series import Bounds, Subset
+from gffzarr.sources.forcing.series import Subset
 from gffzarr.store import Context
 
 # Hourly fields are held for this many days at a time.

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gffzarr.errors import InputError
-from gffzarr.grid import Grid, Window, fit_lonlat
+from gffzarr.grid import Bounds, Grid, Window, fit_lonlat
 from gffzarr.sources.forcing.variables import VARIABLES, conversion
 
-Bounds = tuple[float, float, float, float]
 HOUR, DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
 STAMP = "datetime64[m]"
 MAX_BYTES = 1_000_000_000

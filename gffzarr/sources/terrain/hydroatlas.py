@@ -10,13 +10,12 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import pyogrio
 import shapely
 from filelock import FileLock
-from pyogrio.errors import DataLayerError, DataSourceError
 from scipy import sparse
 
-from gffzarr.errors import InputError, one_line, some
+from gffzarr.errors import InputError, some
+from gffzarr.geo import each_near, read_vectors, to_lonlat
 from gffzarr.grid import LONLAT, Grid
 from gffzarr.hydroatlas_bands import ALL_BANDS
 from gffzarr.io import PARTIAL, Download, DownloadError, Storage, check_space, read_json
@@ -83,7 +82,7 @@ def rasterise(
     Only the `whole_world` file shows that an area without basins is sea.
     """
     paths = [path for path in paths if "lev12" in path.name] or paths
-    parts = [part for path in paths for part in _read(path, grid, needed)]
+    parts = [_read(path, grid, needed) for path in paths]
     bands = tuple(band for band in ALL_BANDS if all(band in part for part in parts))
     basins = pd.concat(parts, ignore_index=True)
     basins = basins[~basins.geometry.to_wkb().duplicated()]
@@ -92,7 +91,7 @@ def rasterise(
             f"No basin of {some(path.name for path in paths)} lies in the area. Give the "
             "BasinATLAS file that covers it."
         )
-    shapes = shapely.make_valid(basins.geometry.to_numpy())
+    shapes = basins.geometry.to_numpy()
     rows, cols = np.indices(grid.shape).reshape(2, -1)
     cells = shapely.box(*grid.xy(rows + 1, cols), *grid.xy(rows, cols + 1))
     basin, cell = shapely.STRtree(cells).query(shapes, "intersects")
@@ -120,26 +119,15 @@ def rasterise(
     return Context(values.reshape(-1, *grid.shape), grid, bands)
 
 
-def _read(path: Path, grid: Grid, needed: Sequence[str]) -> list[gpd.GeoDataFrame]:
-    """The basins that touch the grid, moved a turn east where it passes 180°."""
-    west, south, east, north = grid.bounds
-    try:
-        layers = list(pyogrio.list_layers(path)[:, 0])
-        level_12 = [layer for layer in layers if "lev12" in layer.lower()] or layers
-        if len(level_12) != 1 or re.search(r"lev(0\d|1[01])", level_12[0].lower()):
-            raise InputError(f"{path.name} has no layer of level 12, such as BasinATLAS_v10_lev12.")
-        if pyogrio.read_info(path, layer=level_12[0])["crs"] is None:
-            raise InputError(f"{path.name} has no CRS. Keep a shapefile's .prj beside it.")
-        parts = []
-        for turn in (0, 360)[: 1 + (east > 180)]:
-            box = shapely.box(west - turn, south, east - turn, north).segmentize(0.1)
-            part = gpd.read_file(path, layer=level_12[0], bbox=gpd.GeoSeries([box], crs=LONLAT))
-            part = part.to_crs(LONLAT).rename(columns=str.lower)
-            parts.append(part.set_geometry(part.translate(turn)))
-    except (DataLayerError, DataSourceError) as error:
-        raise InputError(f"Cannot read {path.name} as basins: {one_line(error)}") from error
-    if lacking := [band for band in needed if band not in parts[0]]:
+def _read(path: Path, grid: Grid, needed: Sequence[str]) -> gpd.GeoDataFrame:
+    """The basins that touch the grid, repaired, and moved a turn east where it passes 180°."""
+    basins = read_vectors(path, prefer="lev12", bounds=grid.bounds)
+    if re.search(r"lev(0\d|1[01])", basins.attrs["layer"].lower()):
+        raise InputError(f"{path.name} has no layer of level 12, such as BasinATLAS_v10_lev12.")
+    basins = basins.rename(columns=str.lower)
+    if lacking := [band for band in needed if band not in basins]:
         raise InputError(
             f"{path.name} has no attribute {some(lacking, 3)}. Give BasinATLAS, not HydroBASINS."
         )
-    return parts
+    shapes = each_near(to_lonlat(basins.geometry, path.name), float(grid.x.mean()))
+    return gpd.GeoDataFrame(basins.drop(columns="geometry"), geometry=shapes, crs=LONLAT)
