@@ -65,11 +65,12 @@ def split(
     """Put ROIs that have no partition in that of their basin, drawing partitions if there are none.
 
     Only `redraw` changes an ROI's partition, or gives one to an ROI that the release leaves out.
+    The release's extras never get one.
     """
     if seed < 0:
         raise InputError(f"seed is 0 or more, not {seed}.")
     store = Snapshot.open(store, storage_options)
-    rois = store.roi_table
+    rois = store.roi_table.drop(store.extras, errors="ignore")
     points = read_gauges(gauges) if gauges is not None else pd.Series(dtype=object)
     recorded = None if redraw else _recorded_basins(store)
     drawing = redraw or (recorded is None and not (store.partitions != NO_PARTITION).any())

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from gffzarr.errors import InputError, redact
+from gffzarr.ingest.inventory import EXTRAS, in_extras
 from gffzarr.io import Storage, read_chunks, write_whole
 
-# The layers that each zip serves. The other two hold what every ROI needs.
+# The layers that each zip serves.
 LAYER_ZIPS = {
     "s1": ("s1",),
     "dem": ("dem", "dem_context"),
@@ -24,7 +25,8 @@ LAYER_ZIPS = {
     "hydroatlas": ("hydroatlas",),
     "worldcover": ("worldcover",),
 }
-COMMON_ZIPS = ("base", "extras")
+# One zip holds what every ROI needs, and one what is no part of the benchmark.
+BASE = "base"
 # Small, so that picking a meta file out of a remote zip fetches little else.
 READ_AHEAD_BYTES = 2**18
 
@@ -42,6 +44,10 @@ class ReleaseFile(NamedTuple):
     @property
     def name(self) -> str:
         return PurePosixPath(self.key or str(self.storage)).name
+
+    @property
+    def holds_extras(self) -> bool:
+        return holds_extras(self.key or self.name)
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,16 @@ def words_of(zip_name: str) -> set[str]:
     return set(re.split(r"[^a-z0-9]+", PurePosixPath(zip_name).stem.lower()))
 
 
+def holds_extras(zip_path: str) -> bool:
+    """True for extras.zip, extras_s1.zip or extras/vit.zip, but not for gff-with-extras.zip."""
+    return in_extras(zip_path) or PurePosixPath(zip_path).name.lower().startswith(EXTRAS)
+
+
 def is_needed(zip_name: str, layers: Collection[str]) -> bool:
     """False only for a zip whose name says that it holds other layers."""
     words = words_of(zip_name)
     served = {layer for word in words for layer in LAYER_ZIPS.get(word, ())}
-    return not served or not words.isdisjoint(COMMON_ZIPS) or not served.isdisjoint(layers)
+    return not served or not words.isdisjoint((BASE, EXTRAS)) or not served.isdisjoint(layers)
 
 
 def is_safe(name: str) -> bool:
@@ -110,8 +121,14 @@ def list_members(source: ReleaseFile) -> list[Member]:
             )
     contents = repr([(entry.filename, entry.CRC, entry.file_size) for entry in entries])
     version = hashlib.sha256(contents.encode()).hexdigest()[:12]
+
+    def name_of(entry: ZipInfo) -> str:
+        """What extras.zip holds is in extras/, however it was zipped."""
+        moved = source.holds_extras and not in_extras(entry.filename)
+        return str(PurePosixPath(EXTRAS if moved else "", entry.filename))
+
     return [
-        Member(str(PurePosixPath(entry.filename)), source, entry.file_size, entry.filename, version)
+        Member(name_of(entry), source, entry.file_size, entry.filename, version)
         for entry in entries
         if not entry.is_dir() and not is_litter(entry.filename)
     ]

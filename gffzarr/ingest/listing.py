@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from gffzarr.errors import GffError, InputError, redact
-from gffzarr.ingest.archives import COMMON_ZIPS, LAYER_ZIPS, ReleaseFile, is_litter, is_safe
-from gffzarr.ingest.inventory import META, parse_meta
+from gffzarr.ingest.archives import BASE, LAYER_ZIPS, ReleaseFile, is_litter, is_safe
+from gffzarr.ingest.inventory import EXTRAS, META, parse_meta
 from gffzarr.io import Storage
 from gffzarr.schema import PARTITIONS
 
@@ -105,7 +105,7 @@ def _probe_published_names(root: Storage) -> list[str]:
             found = pool.map(root.exists, safe)
             return [key for key, exists in zip(safe, found, strict=True) if exists]
 
-        zips = existing(f"{name}.zip" for name in (*COMMON_ZIPS, *LAYER_ZIPS))
+        zips = existing(f"{name}.zip" for name in (BASE, EXTRAS, *LAYER_ZIPS))
         partitions = existing(
             f"partitions/{pattern.format(number)}"
             for pattern in (

@@ -8,13 +8,13 @@ from posixpath import basename
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from gffzarr.errors import check_known
+from gffzarr.errors import InputError, check_known, redact
 from gffzarr.geo import Coastline
 from gffzarr.ingest.inventory import Entry, Inventory, read_partitions
 from gffzarr.ingest.plan import place_of, plan_roi
 from gffzarr.ingest.staging import open_release
 from gffzarr.io import Location, Storage, run_tasks, workers_see
-from gffzarr.store import Failure, RoiPlan, attempt
+from gffzarr.store import Failure, Membership, RoiPlan, Snapshot, attempt
 
 # ROIs are staged, written and committed this many at a time.
 WAVE = 24
@@ -23,6 +23,8 @@ WAVE = 24
 class Release:
     """`entries` are the ROIs whose meta files can be used, and `broken` says why others cannot.
 
+    `extras` holds the ROIs that are listed or found but not in rois/. They are among the `ids` only
+    if `with_extras` is true.
     The options of `store` serve every bucket, unless `options` are given for the release.
     """
 
@@ -34,19 +36,26 @@ class Release:
         scratch: Location | None,
         options: Mapping[str, Any] | None,
         progress: bool,
+        with_extras: bool = False,
     ) -> None:
         with NamedTemporaryFile() as marker:
             remote_workers = not workers_see(marker.name)
         self._source = open_release(
             os.fspath(release),
             layers=layers,
+            extras=with_extras,
             scratch=os.fspath(scratch) if scratch else None,
             release_options=options or store.options_for(release),
             scratch_options=store.options_for(scratch),
             remote_workers=remote_workers,
             progress=progress,
         )
-        inventory = Inventory(self._source.names)
+        inventory = Inventory(self._source.names, os.fspath(release), with_extras)
+        if not inventory.metas:
+            raise InputError(
+                f"{redact(release)} holds only extras, which are no part of the benchmark. Name "
+                "the folder that holds rois/, or add `extras=True`."
+            )
         small = [*inventory.metas.values(), *inventory.lists, *inventory.kept]
         staged = self._source.stage(small)
 
@@ -56,6 +65,9 @@ class Release:
 
         self.ids = list(inventory.metas)
         self.partitions = read_partitions({name: read(name) for name in inventory.lists})
+        self.benchmark, self._found_extras = inventory.benchmark, inventory.extras
+        self.extras = inventory.extras.union(self.partitions) - self.benchmark
+        self._with_extras = with_extras
         self.kept = {basename(name): read(name) for name in inventory.kept}
         found = {
             roi: attempt(lambda roi: inventory.entry(roi, read(inventory.metas[roi])), roi)
@@ -70,8 +82,20 @@ class Release:
         """The ids that match any shell pattern; each pattern must match one."""
         for pattern in patterns or ():
             if not any(fnmatchcase(roi, pattern) for roi in self.ids):
+                if not self._with_extras and any(fnmatchcase(roi, pattern) for roi in self.extras):
+                    raise InputError(
+                        f"ROI {pattern!r} is not in the release's rois/. If it is one of the "
+                        "extras, add `extras=True`."
+                    )
                 check_known("ROI", [pattern], self.ids)
         return [r for r in self.ids if not patterns or any(fnmatchcase(r, p) for p in patterns)]
+
+    def membership(self, store: Snapshot) -> Membership:
+        """What this release tells of the benchmark, given the ROIs that a store holds."""
+        # Extras have no ERA5. A listed ROI that is held with it came from another part of rois/.
+        held = store.roi_table.index
+        elsewhere = set(held) - set(store.lacking(["era5"], held)) - self._found_extras
+        return Membership(self.benchmark, self.extras - elsewhere)
 
     def waves(
         self, layers: Mapping[str, list[str]], coast: Coastline, compact: Collection[str]

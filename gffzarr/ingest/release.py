@@ -31,6 +31,7 @@ def ingest(
     *,
     rois: Collection[str] | None = None,
     layers: Collection[str] | None = None,
+    extras: bool = False,
     compact: bool = False,
     replace: bool = False,
     coastline: Location | None = None,
@@ -41,9 +42,9 @@ def ingest(
 ) -> IngestReport:
     """Add to `store` whatever it lacks of the chosen ROIs and layers, and mend what `verify` found.
 
-    `rois` holds ids or shell patterns. The labels always come. `storage_options` serve every
-    bucket, unless `release_options` are given for the release. Raises `IngestFailed` at the end
-    if any ROI failed.
+    `rois` holds ids or shell patterns. The labels always come. `extras` also takes the ROIs that
+    are only in extras.zip; they are in no fold. `storage_options` serve every bucket, unless
+    `release_options` are given for the release. Raises `IngestFailed` at the end if any ROI failed.
     """
     rois, layers = ([names] if isinstance(names, str) else names for names in (rois, layers))
     check_known("layer", layers or (), LAYERS)
@@ -57,12 +58,17 @@ def ingest(
     needed = set(wanted)
     if (replace or damaged) and storage.exists(index.COMMIT):
         needed.update(*Snapshot(storage).roi_table["layers"].str.split(","))
-    source = Release(release, storage, needed, scratch, release_options, progress)
+    source = Release(release, storage, needed, scratch, release_options, progress, extras)
     chosen = source.choose(rois)
 
     before = open_for_writing(storage)
     held = before.roi_table["layers"].str.split(",").to_dict()
-    index.commit(storage, partitions=lambda current: source.partitions | current, files=source.kept)
+    index.commit(
+        storage,
+        partitions=lambda current: source.partitions | current,
+        files=source.kept,
+        membership=source.membership(before),
+    )
     anew = set(chosen if replace else damaged or ())
     report, todo = IngestReport(unrecognised=source.unrecognised), {}
     for roi in chosen:
@@ -83,20 +89,34 @@ def ingest(
             report.empty += [roi for roi, plan in wave.items() if plan is None]
             advance(len(wave) - len(plans))
             report.failed |= write_rois(storage, plans, replace=anew, advance=advance)
-            report.ingested += [plan.roi.id for plan in plans if plan.roi.id not in report.failed]
+            for plan in (plan for plan in plans if plan.roi.id not in report.failed):
+                report.ingested.append(plan.roi.id)
+                if shift := plan.attributes.get("s1", {}).get("snapped_pixels"):
+                    report.snapped[plan.roi.id] = shift
 
     catalogs.refresh(storage, everything=damaged is not None)
     if damaged is not None:
         report.damaged = [roi for roi in damaged if roi not in report.ingested]
         damage.write_note(storage, report.damaged or None)
-    summary = summarise(Snapshot(storage))
-    report.absent = sorted(set(summary["absent"]) - set(source.ids))
-    report.unlisted = sorted(set(summary["unlisted"]).intersection(chosen))
-    blind = summary["without_radar"]
-    report.without_radar = {roi: blind[roi] for roi in chosen if roi in blind}
+    _add_gaps(report, before, Snapshot(storage), source, chosen)
     if report.failed:
         raise IngestFailed(report)
     return report
+
+
+def _add_gaps(
+    report: IngestReport, before: Snapshot, after: Snapshot, source: Release, chosen: list[str]
+) -> None:
+    """Say in the report what is irregular about the store, as far as this ingest concerns it."""
+    summary = summarise(after)
+    report.absent = sorted(set(summary["absent"]) - set(source.ids))
+    report.unlisted = sorted(set(summary["unlisted"]).intersection(chosen))
+    report.extras = summary["extras"]
+    report.extras_left_out = sorted(set(after.extras) - set(report.extras) - set(chosen))
+    was_in_fold = before.roi_table["partition"] != index.NO_PARTITION
+    report.taken_from_folds = [roi for roi in report.extras if was_in_fold.get(roi)]
+    blind = summary["without_radar"]
+    report.without_radar = {roi: blind[roi] for roi in chosen if roi in blind}
 
 
 def _to_write(

@@ -11,7 +11,11 @@ _EVERY_NAME = 10**6
 
 @dataclass
 class IngestReport:
-    """`failed` gives each cause; `lacking` the layers asked for that the release does not hold."""
+    """`failed` gives each cause; `lacking` the layers asked for that the release does not hold.
+
+    `extras` are the extras that the store holds, and `extras_left_out` the others. `snapped` says
+    how far each ROI's radar was moved to fit its grid, in pixels.
+    """
 
     ingested: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -19,6 +23,10 @@ class IngestReport:
     empty: list[str] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+    extras_left_out: list[str] = field(default_factory=list)
+    taken_from_folds: list[str] = field(default_factory=list)
+    snapped: dict[str, Any] = field(default_factory=dict)
     lacking: dict[str, list[str]] = field(default_factory=dict)
     without_radar: dict[str, list[int]] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
@@ -30,10 +38,25 @@ class IngestReport:
             f"{len(self.failed)} failed.",
             *gaps_as_lines(vars(self), _EVERY_NAME),
         ]
+        if self.extras_left_out:
+            lines.append(
+                "Left out, as they are not in rois/ and so not in the benchmark: "
+                + some(self.extras_left_out, _EVERY_NAME)
+            )
+        if self.taken_from_folds:
+            lines.append(
+                f"Taken out of their folds, as extras: {some(self.taken_from_folds, _EVERY_NAME)}. "
+                "To be sure of the ensemble's labels, ingest those with `extras=True` and "
+                "`replace=True`."
+            )
+        if self.snapped:
+            shifts = (f"{roi} (by {pixels} pixels)" for roi, pixels in self.snapped.items())
+            lines.append(f"Radar snapped to the ROI's grid: {some(shifts, _EVERY_NAME)}")
         if self.empty:
             lines.append(f"Left out, as they list no tiles: {some(self.empty, _EVERY_NAME)}")
         if self.damaged:
-            lines.append(f"Still damaged: {some(self.damaged, _EVERY_NAME)}")
+            hint = ". Extras need `extras=True`." if set(self.damaged) & set(self.extras) else ""
+            lines.append(f"Still damaged: {some(self.damaged, _EVERY_NAME)}{hint}")
         if self.unrecognised:
             lines.append(f"Files not recognised: {some(self.unrecognised, 50)}")
         return "\n".join([*lines, *(f"FAILED {roi}: {why}" for roi, why in self.failed.items())])

@@ -15,7 +15,7 @@ import platformdirs
 from gffzarr.errors import GffError, InputError, StoreError, redact
 from gffzarr.ingest import listing, zenodo
 from gffzarr.ingest.archives import Member, ReleaseFile, copy_members, is_needed, list_members
-from gffzarr.ingest.inventory import META
+from gffzarr.ingest.inventory import EXTRAS, META, in_extras
 from gffzarr.io import PARTIAL, Download, Storage, check_space, download_all, run_tasks, sizes_under
 
 # A task opens its zip once, and copies up to this much out of it.
@@ -82,6 +82,7 @@ def open_release(
     release: str,
     *,
     layers: Collection[str],
+    extras: bool = False,
     scratch: str | None = None,
     release_options: Mapping[str, Any] | None = None,
     scratch_options: Mapping[str, Any] | None = None,
@@ -90,8 +91,8 @@ def open_release(
 ) -> ReleaseFiles:
     """List a folder or URL of files and zips, a single zip, or `zenodo:N`, unpacking nothing.
 
-    `layers` decides which zips are downloaded, where any must be. `remote_workers` says that the
-    active cluster runs on other machines.
+    `layers` decides which zips are downloaded, where any must be. Without `extras`, extras.zip is
+    not touched. `remote_workers` says that the active cluster runs on other machines.
     """
     if not release:
         raise InputError("The release is not named; give a folder, a URL or zenodo:14184289.")
@@ -114,11 +115,12 @@ def open_release(
     if root is None:
         require_shared_scratch()
         with _using(folder):
-            zips = _download(zenodo.plan_downloads(str(record), layers, kept), progress)
+            zips = _download(zenodo.plan_downloads(str(record), layers, extras, kept), progress)
     else:
         sizes = {"": None} if listing.is_zip(label) else listing.list_files(root)
         sources = [ReleaseFile(root, key) for key in sizes]
         zips = [source for source in sources if listing.is_zip(source.name)]
+        zips = [source for source in zips if extras or not source.holds_extras]
         probe = zips or [source for source in sources if source.key.endswith(META)]
         seekable = not probe or listing.allows_random_access(probe[0])
         # A user who names a bucket for remote workers means that they cannot see this disk.
@@ -137,7 +139,7 @@ def open_release(
     if not any(name.endswith(META) for name in files):
         raise InputError(
             f"{label} is not a GFF release: no *-meta.json file was found there. Name the folder "
-            "that holds rois/ or base.zip."
+            "that holds rois/ or base.zip. extras.zip is read only with `extras=True`."
         )
     if any(isinstance(file, Member) for file in files.values()):
         require_shared_scratch()
@@ -194,9 +196,14 @@ def _merge(
 ) -> dict[str, ReleaseFile | Member]:
     """A file that the user has unpacked hides its original, whatever folders wrap either."""
     files = dict(loose)
-    unpacked = {PurePosixPath(name).parts[-2:] for name in loose}
+
+    def unwrapped(name: str) -> tuple[str, ...]:
+        parts = PurePosixPath(name).parts
+        return parts[parts.index(EXTRAS) :] if in_extras(name) else parts[-2:]
+
+    unpacked = set(map(unwrapped, loose))
     for member in members:
-        if PurePosixPath(member.name).parts[-2:] not in unpacked:
+        if unwrapped(member.name) not in unpacked:
             files.setdefault(member.name, member)
     return files
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from gffzarr.errors import some
@@ -79,7 +80,12 @@ def verify(
     snapshot = Snapshot(storage)
     rois = snapshot.roi_table.query("origin == 'release'").drop(damaged, errors="ignore")
     layers = set(",".join(rois["layers"]).split(",")).intersection(LAYERS)
-    release = Release(against, storage, layers, scratch, release_options, progress)
+    open_release = partial(Release, against, storage, layers, scratch, release_options, progress)
+    extras = bool(rois.index.isin(snapshot.extras).any())
+    release = open_release(extras)
+    # A store from version 0.1.0 does not say which of its ROIs are extras.
+    if not extras and not release.benchmark.issuperset(rois.index):
+        release = open_release(True)
     with progress_bar("Comparing", len(rois), progress) as advance:
         findings, verdict.uncompared = compare_with_release(snapshot, release, rois.index, advance)
     verdict.differences, verdict.compared = findings, len(rois)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from urllib.parse import quote
 
 from gffzarr.errors import InputError
-from gffzarr.ingest.archives import is_needed, is_safe, words_of
+from gffzarr.ingest.archives import BASE, holds_extras, is_needed, is_safe, words_of
 from gffzarr.io import Download, DownloadError, Storage, read_json
 
 SITE_VARIABLE = "GFFZARR_ZENODO_URL"
@@ -21,7 +21,9 @@ def record_of(release: str) -> str | None:
     return None
 
 
-def plan_downloads(record: str, layers: Collection[str], folder: Storage) -> list[Download]:
+def plan_downloads(
+    record: str, layers: Collection[str], extras: bool, folder: Storage
+) -> list[Download]:
     """The zips that the layers need, with the sizes and checksums that Zenodo lists."""
     site = (os.environ.get(SITE_VARIABLE) or "https://zenodo.org").rstrip("/").removesuffix("/api")
     try:
@@ -39,7 +41,7 @@ def plan_downloads(record: str, layers: Collection[str], folder: Storage) -> lis
 
     zips = sorted(key for key in files if key.lower().endswith(".zip") and is_safe(key))
     # Without this, a mistyped number would download someone else's data before failing.
-    if not any("base" in words_of(key) for key in zips):
+    if not any(BASE in words_of(key) for key in zips):
         raise InputError(f"Zenodo record {record} has no base.zip, so it is not a GFF release.")
     return [
         Download(
@@ -50,5 +52,5 @@ def plan_downloads(record: str, layers: Collection[str], folder: Storage) -> lis
             checksum=files[key][1],
         )
         for key in zips
-        if is_needed(key, layers)
+        if is_needed(key, layers) and (extras or not holds_extras(key))
     ]

@@ -30,9 +30,14 @@ def tiles_of(store: Snapshot, rois: Collection[str] | None) -> pd.DataFrame | No
 def coverage(
     store: Snapshot, tiles: pd.DataFrame, fold: int, split: str, include_built: bool
 ) -> dict[str, Any]:
-    """Which ROIs of a split `tiles` covers, which it skips, and which the store lacks."""
+    """Which ROIs of a split `tiles` covers, which it skips, and which the store lacks.
+
+    Extras are no part of the benchmark, so they are never missed.
+    """
     rois = sorted(tiles["roi"].unique())
-    skipped = sorted(store.split_rois(fold, split, include_built).difference(rois))
+    skipped = sorted(
+        store.split_rois(fold, split, include_built).difference([*rois, *store.extras])
+    )
     absent = store.absent(fold, split)
     return {
         "fold": int(fold),

@@ -100,6 +100,8 @@ def evaluate_together(
         include_built=include_built,
     )
     for predictions in sets:
+        if rois is None:
+            tiles = _without_unpredicted_extras(store, tiles, predictions)
         tiles = _with_predictions(
             tiles, predictions, f"the {split} split of fold {fold}", skip_incomplete
         )
@@ -120,6 +122,15 @@ def evaluate_together(
         }
         reports.append(Report(counts, scored | own))
     return reports
+
+
+def _without_unpredicted_extras(
+    store: Snapshot, tiles: pd.DataFrame, predictions: Predictions
+) -> pd.DataFrame:
+    """Extras are no part of the benchmark, so they need no prediction if other ROIs are scored."""
+    extras = tiles["roi"].isin(store.extras)
+    missing = [] if extras.all() else predictions.lacks(tiles["roi"][extras].unique())
+    return tiles[~tiles["roi"].isin(missing)]
 
 
 def _with_predictions(

@@ -22,6 +22,7 @@ from .manifest import LayerRecord as LayerRecord
 from .manifest import digest as digest
 from .manifest import manifest_key as manifest_key
 from .manifest import to_json as to_json
+from .membership import Membership as Membership
 from .metadata import crs_attributes as crs_attributes
 from .places import tile_centres as tile_centres
 from .reader import ChunkRead as ChunkRead

@@ -1,7 +1,7 @@
 """The index: immutable Parquet tables, and `store.json`, the commit that names them."""
 
 import io
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +17,7 @@ from gffzarr.io import MissingObject, Range, Storage, fetch
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store.layout import revision_of
 from gffzarr.store.manifest import FORMAT_VERSION, digest, parse_versioned, to_json
+from gffzarr.store.membership import MEMBERSHIP, Membership
 from gffzarr.store.reader import CubeReader
 
 COMMIT = "store.json"
@@ -89,6 +90,11 @@ def read_file(storage: Storage, key: str) -> bytes:
     if f"/{digest(data)}/" not in key:
         raise Damaged(f"{storage}/{key} is damaged. Run `gffzarr verify`.")
     return data
+
+
+def read_membership(storage: Storage, commit: Commit) -> Membership:
+    key = commit.files.get(MEMBERSHIP)
+    return Membership.from_bytes(read_file(storage, key)) if key else Membership()
 
 
 def find_cubes(storage: Storage) -> dict[str, str]:
@@ -173,14 +179,14 @@ def commit(
     partitions: Callable[[dict[str, int]], Mapping[str, int]] = lambda current: current,
     files: Mapping[str, bytes] | None = None,
     base: Commit | None = None,
+    membership: Membership | None = None,
 ) -> Commit:
     """Publish a new index on top of the current one, whoever wrote that.
 
     `rows` gets the current ROI table and returns `rows_of` each cube to add or replace.
     `partitions` maps the current partitions to the new ones. Both may be called more than once.
-    `base` stands in for a current commit that is damaged.
+    `base` stands in for a current commit that is damaged. `membership` is added to the store's.
     """
-    file_keys = {name: f"index/files/{digest(data)}/{name}" for name, data in (files or {}).items()}
 
     def change(old: bytes | None) -> bytes:
         current = base or (Commit.from_bytes(old, storage) if old else Commit())
@@ -188,9 +194,14 @@ def commit(
         listed = tables["partitions"].to_pydict()
         assigned = partitions(dict(zip(listed["roi"], listed["partition"], strict=True)))
         added = rows(tables["rois"].to_pandas().set_index("id"))
-        objects = {key: (files or {})[name] for name, key in file_keys.items()}
+        members, contents = read_membership(storage, current), dict(files or {})
+        if membership is not None:
+            members |= membership
+            contents[MEMBERSHIP] = members.to_bytes()
+        file_keys = {name: f"index/files/{digest(data)}/{name}" for name, data in contents.items()}
+        objects = {key: contents[name] for name, key in file_keys.items()}
         keys = {}
-        for name, table in _merge(tables, added, assigned).items():
+        for name, table in _merge(tables, added, assigned, members.extras).items():
             buffer = io.BytesIO()
             pq.write_table(table, buffer, compression="zstd")
             keys[name] = f"index/{name}-{digest(buffer.getvalue())}.parquet"
@@ -206,17 +217,21 @@ def _merge(
     tables: Mapping[str, pa.Table],
     added: Sequence[Mapping[str, pa.Table]],
     partitions: Mapping[str, int],
+    extras: Collection[str],
 ) -> dict[str, pa.Table]:
     replaced = pa.array([rows["rois"]["id"][0].as_py() for rows in added], _TEXT)
     listed = sorted(partitions)
     columns = {"roi": listed, "partition": [partitions[roi] for roi in listed]}
     merged = {"partitions": pa.Table.from_pydict(columns, SCHEMAS["partitions"])}
+    in_folds = pa.array(
+        [NO_PARTITION if roi in extras else partitions[roi] for roi in listed], _INT
+    )
     for name, key in ROI_COLUMNS.items():
         kept = tables[name].filter(pc.invert(pc.is_in(tables[name][key], replaced)))
         table = pa.concat_tables([kept, *(rows[name] for rows in added)]).sort_by(key)
         if "partition" in table.column_names:
             places = pc.index_in(table[key], pa.array(listed, _TEXT))
-            column = merged["partitions"]["partition"].take(places).fill_null(NO_PARTITION)
+            column = in_folds.take(places).fill_null(NO_PARTITION)
             table = table.set_column(table.column_names.index("partition"), "partition", column)
         merged[name] = table.combine_chunks()
     return merged

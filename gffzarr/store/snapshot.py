@@ -91,13 +91,18 @@ class Snapshot:
 
     @cached_property
     def partitions(self) -> pd.Series:
-        """The partition of every listed ROI, whether or not the store holds it."""
+        """The partition that lists each ROI, even an extra or one that the store lacks."""
         return self._table("partitions").set_index("roi")["partition"]
 
+    @cached_property
+    def extras(self) -> list[str]:
+        """The release's ROIs that are not in its rois/, held or not. They are in no fold."""
+        return sorted(index.read_membership(self.storage, self.commit).extras)
+
     def absent(self, fold: int = 0, split: str = "all") -> list[str]:
-        """ROIs that the partitions list for a split, and the store lacks."""
+        """ROIs of the benchmark that the partitions list for a split, and the store lacks."""
         listed = self.partitions.index[self.partitions.isin(partitions_of(fold, split))]
-        return listed.difference(self.roi_table.index).tolist()
+        return listed.difference(self.roi_table.index).difference(self.extras).tolist()
 
     def split_rois(self, fold: int, split: str, include_built: bool = False) -> pd.Index:
         """The ROIs of a split. "all" is every ROI, whether or not a partition lists it."""
@@ -123,12 +128,16 @@ class Snapshot:
         skip_incomplete: bool = False,
         include_built: bool = False,
     ) -> pd.DataFrame:
-        """The rows of `self.tiles` in a split; with `tiles`, only those, and in their order."""
+        """The rows of `self.tiles` in a split; with `tiles`, only those, and in their order.
+
+        An ROI that lacks a layer in `needs` is an error. It is left out with `skip_incomplete`, or
+        if it is an extra that `tiles` does not ask for.
+        """
         chosen = self.tiles if tiles is None else self.tiles.iloc[self._positions(tiles)]
         chosen = chosen[chosen["roi"].isin(self.split_rois(fold, split, include_built))]
         if short := self.lacking(needs, chosen["roi"].unique()):
             names = some(f"{roi} ({', '.join(layers)})" for roi, layers in short.items())
-            if not skip_incomplete:
+            if not (skip_incomplete or (tiles is None and set(short) <= set(self.extras))):
                 raise StoreError(
                     f"{len(short)} ROIs lack layers: {names}. Ingest those layers, choose other "
                     "inputs, or leave the ROIs out with `skip_incomplete=True`."

@@ -15,6 +15,7 @@ def summarise(store: Snapshot) -> dict[str, Any]:
     listed = rois[rois["partition"] != NO_PARTITION].groupby("partition")["tiles"]
     with_s1 = rois.index.difference(list(store.lacking(["s1"], rois.index)))
     blind = tiles[~tiles["has_radar"] & tiles["roi"].isin(with_s1)]
+    extras = rois.index.intersection(store.extras)
     return {
         "store": str(store.storage),
         "identity": store.identity,
@@ -26,7 +27,8 @@ def summarise(store: Snapshot) -> dict[str, Any]:
         "label_sources": rois["label_source"].value_counts().to_dict(),
         "partitions": {int(n): {"rois": len(part), "tiles": int(part.sum())} for n, part in listed},
         "absent": store.absent(),
-        "unlisted": rois.index[rois["partition"] == NO_PARTITION].tolist(),
+        "unlisted": rois.index[rois["partition"] == NO_PARTITION].difference(extras).tolist(),
+        "extras": extras.tolist(),
         "lacking": store.lacking([name for name in LAYERS if name in held], rois.index),
         "without_radar": {roi: part.tolist() for roi, part in blind.groupby("roi")["tile"]},
     }
@@ -37,6 +39,7 @@ def gaps_as_lines(summary: dict[str, Any], limit: int) -> list[str]:
     gaps = {
         "Listed in a partition but absent": summary["absent"],
         "In no partition, so in no fold": summary["unlisted"],
+        "Extras, so in no fold": summary["extras"],
         "Short of layers": [f"{roi} ({', '.join(v)})" for roi, v in summary["lacking"].items()],
         "Tiles without radar": [
             f"{roi} (tile {some(v)})" for roi, v in summary["without_radar"].items()

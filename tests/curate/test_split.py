@@ -16,6 +16,7 @@ from gffzarr.curate import audit, split
 from gffzarr.curate.balance import deal
 from gffzarr.errors import InputError
 from gffzarr.grid import wrap_longitude
+from gffzarr.store import Membership, index
 from tests.curate.invented import TILE_DEGREES, level_4, plan, store_of
 
 # Five columns and three rows of 4°, with 180° between the third column and the fourth.
@@ -115,6 +116,14 @@ def test_a_redrawing_outranks_the_releases_files(tmp_path, basins, release_files
     store_of(path, [plan("late", 170, 3, origin="release")], {"late": (drawn["r0"] + 1) % 5})
     with pytest.raises(InputError, match="partitions of late are not those drawn"):
         split(path)
+
+
+def test_extras_get_no_partition_and_need_no_basin(tmp_path, basins):
+    store = released(tmp_path, [plan("extra", 10, 50, origin="release")])
+    index.commit(store.storage, membership=Membership(extras=frozenset(["extra"])))
+    assert "extra" not in split(tmp_path, basins, redraw=True).assigned
+    assert split(tmp_path).assigned == {}
+    assert gffzarr.open(tmp_path).roi_table.partition["extra"] == -1
 
 
 def test_too_few_basins_or_the_wrong_ones_are_refused(tmp_path):

@@ -162,7 +162,7 @@ def test_worldcover_beside_rois_and_files_to_keep_or_report(release, roi, run):
     assert store.storage.read(store.commit.files["caravan_partition_0.txt"]) == b"camels_01013500\n"
 
 
-def test_absent_unlisted_and_incomplete_rois_are_named(release, store, run):
+def test_extra_unlisted_and_incomplete_rois_are_named(release, store, run):
     unlisted, short = (store.partitions[store.partitions == n].index[0] for n in (0, 2))
     (release / "partitions/floodmap_partition_0.txt").write_bytes(
         b"\xef\xbb\xbfonly-in-extras-meta.json \r\n\r\n"
@@ -170,10 +170,11 @@ def test_absent_unlisted_and_incomplete_rois_are_named(release, store, run):
     file_of(release, short, "era5").unlink()
     report, ours = run(rois=None, layers=["era5"])
     gaps = ["only-in-extras"], [unlisted], {short: ["era5"]}
-    assert (report.absent, report.unlisted, report.lacking) == gaps
+    assert (report.extras_left_out, report.unlisted, report.lacking) == gaps
     for text in (str(report), repr(ours)):
-        assert all(name in text for name in ("only-in-extras", unlisted, f"{short} (era5)"))
-    assert ours.absent(0, "test") == ["only-in-extras"]
+        assert all(name in text for name in (unlisted, f"{short} (era5)"))
+    assert "only-in-extras" in str(report)
+    assert report.absent == ours.absent(0, "test") == []
     with pytest.raises(gffzarr.GffError, match=f"{short} .era5.*skip_incomplete"):
         gffzarr.loader(ours, inputs=["era5"])
     kept = gffzarr.loader(ours, inputs=["era5"], skip_incomplete=True).tiles

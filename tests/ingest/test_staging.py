@@ -182,7 +182,7 @@ def test_trouble_with_scratch_stops_the_run(folder_of, cache, monkeypatch):
 def test_remote_workers_get_everything_through_a_bucket(folder_of, site, s3):
     loose = open_release(folder_of(FILES), layers=LAYERS, remote_workers=True)
     assert contents(loose) == FILES
-    folder = folder_of({"extras.zip": zipped({"rois/y.tif": b"more"})})
+    folder = folder_of({"more.zip": zipped({"rois/y.tif": b"more"})})
     for address in (folder, "zenodo:1"):
         with pytest.raises(InputError, match="scratch='s3://"):
             open_release(address, layers=LAYERS, remote_workers=True)

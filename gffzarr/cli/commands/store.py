@@ -37,6 +37,9 @@ def ingest(
     layer: Annotated[
         list[str] | None, typer.Option(help="A layer to take besides the labels. Repeatable.")
     ] = None,
+    extras: Annotated[
+        bool, typer.Option("--extras", help="Also take the ROIs of extras.zip, into no fold.")
+    ] = False,
     compact: Annotated[
         bool, typer.Option("--compact", help="Round radar to 10 mantissa bits.")
     ] = False,
@@ -62,6 +65,7 @@ def ingest(
                 store,
                 rois=split_commas(roi),
                 layers=split_commas(layer),
+                extras=extras,
                 compact=compact,
                 replace=replace,
                 coastline=coastline,
@@ -72,7 +76,7 @@ def ingest(
     except library.IngestFailed as error:
         typer.echo(with_flags(str(error.report)), err=True)
         raise typer.Exit(1) from error
-    typer.echo(report)
+    typer.echo(with_flags(str(report)))
 
 
 @app.command()
