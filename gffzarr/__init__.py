@@ -6,6 +6,8 @@ Names are imported on first use, so `import gffzarr` loads neither torch nor GDA
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 _SUBPACKAGES = (
     "build",
     "curate",

@@ -19,7 +19,27 @@ class InputError(GffError, ValueError):
 
 
 class StoreError(GffError):
-    """A store is missing, foreign, damaged or out of reach."""
+    """A store is missing, foreign or damaged."""
+
+
+class MissingObject(StoreError, FileNotFoundError):
+    """A place answered that an object does not exist."""
+
+
+class Refused(StoreError, PermissionError):
+    """A place refused the credentials."""
+
+
+class Unreachable(GffError):
+    """A server did not answer for as long as it was tried. That says nothing of what it holds."""
+
+
+class DownloadError(GffError):
+    """A provider did not deliver. `status` is the HTTP status, if it refused for good."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Damaged(StoreError):
@@ -71,4 +91,6 @@ def one_line(error: BaseException) -> str:
 def redact(text: object) -> str:
     """A URL or a message on one line, without passwords and query strings."""
     text = one_line(text) if isinstance(text, BaseException) else str(text)
-    return re.sub(r"(?<=://)[^/\s]*@|(?<=\S)\?[^\s'\"]+", "", text)
+    # A password may hold slashes, as AWS's secrets do. A colon before a port is no password.
+    login = r"(?<=://)(?:[^/\s:]*:(?!\d+/)\S*|[^/\s]*)@"
+    return re.sub(rf"{login}|(?<=\S)\?[^\s'\"]+", "", text)

@@ -1,11 +1,13 @@
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import gffzarr
+from gffzarr.io import retry
 from tests.support import servers
 
 pytest_plugins = ["tests.support.events", "tests.support.runs"]
@@ -18,6 +20,22 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(servers.ENVIRONMENT)
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def policy(monkeypatch):
+    """The network policy, with its times shortened. A test may change them."""
+    short = replace(
+        retry.POLICY,
+        patience=2.0,
+        first_contact=0.5,
+        first_pause=0.002,
+        longest_pause=0.05,
+        longest_asked_pause=0.05,
+    )
+    for name, seconds in vars(short).items():
+        monkeypatch.setattr(retry.POLICY, name, seconds)
+    return retry.POLICY
 
 
 @pytest.fixture(scope="session")

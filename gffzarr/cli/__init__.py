@@ -36,21 +36,13 @@ def main() -> None:
     _show_log()
     try:
         app()
-    except Exception as error:
-        # s3fs lets botocore's errors through, such as an endpoint that does not answer.
-        from_s3 = type(error).__module__.startswith("botocore")
-        if not (from_s3 or isinstance(error, GffError | OSError)):
-            raise
-        sys.exit(f"Error: {with_flags(one_line(error))}{_remedy(error, from_s3)}")
+    except (GffError, OSError) as error:
+        sys.exit(f"Error: {with_flags(one_line(error))}{_remedy(error)}")
 
 
-def _remedy(error: Exception, from_s3: bool) -> str:
+def _remedy(error: Exception) -> str:
     if isinstance(error, GffError):
         return ""
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return ". Free some space, then run the same command again."
-    return (
-        ". Check the address and the credentials."
-        if from_s3
-        else ". Check the path and your access."
-    )
+    return ". Check the path and your access."

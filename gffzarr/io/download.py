@@ -6,107 +6,132 @@ password, and no error chains to one that does.
 
 import hashlib
 import json
-import re
-import time
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from http import HTTPStatus
 from typing import Any
 
-import requests
-import urllib3
 from rich.filesize import decimal
 
-from gffzarr.errors import GffError, InputError, redact
-from gffzarr.io.storage import PARTIAL, Storage
+from gffzarr.errors import DownloadError, InputError, redact
+from gffzarr.io import faults, retry
+from gffzarr.io.info import PARTIAL
+from gffzarr.io.session import refusal, with_retries
+from gffzarr.io.storage import CHUNK_BYTES, Storage
 from gffzarr.io.tasks import progress_bar
-from gffzarr.io.transfer import CHUNK_BYTES, Parts, Tail, check_space, read_object
+from gffzarr.io.transfer import Parts, Tail, check_space
+from gffzarr.io.web import described, range_header
 
-# Failures in a row, with no new byte between them, before a download is given up.
-ATTEMPTS = 8
-FIRST_PAUSE_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 300.0
-TIMEOUT_SECONDS = (15, 60)
+# Zenodo cuts long replies, and limits how many requests a guest may make.
+RANGE_BYTES = 16 * 2**20
+RANGES_AT_ONCE = 3
+FIRST_PAUSE_SECONDS = 0
 
 Headers = Mapping[str, str] | None
 
 
-class DownloadError(GffError):
-    """`status` is the HTTP status, if the server refused for good."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Transient(Exception):
-    def __init__(self, cause: str, retry_after: str = "") -> None:
-        super().__init__(cause)
-        self.pause_seconds = float(retry_after) if retry_after.isdecimal() else 0.0
-
-
 def read_json(url: str, headers: Headers = None) -> Any:
+    with with_retries() as session:
+        reply = session.get(url, headers=headers)
+    if not reply.ok:
+        raise refusal(reply)
     try:
-        return json.loads(b"".join(stream(url, headers=headers)))
+        return json.loads(reply.content)
     except ValueError:
         raise DownloadError(f"{redact(url)} did not answer with JSON. Try again later.") from None
+
+
+class _WebFile:
+    """One version of a file on the web. Its size is known once a reply has told it."""
+
+    def __init__(self, url: str, size: int | None, headers: Headers) -> None:
+        self.url, self.size, self.headers = url, size, headers
+        self.version, self.seekable = "", True
+
+    def read(self, position: int, stop: int) -> Iterator[bytes]:
+        """The bytes up to `stop`, each once. A server that ignores Range gives all the rest."""
+        attempts = retry.Attempts(self.url)
+        with with_retries() as session:
+            while position < self._end(stop):
+                try:
+                    for chunk in self._attempt(session, position, stop):
+                        position += len(chunk)
+                        attempts.succeeded()
+                        yield chunk
+                    if position < self._end(stop):
+                        raise faults.Transient("the reply ended early")
+                except CancelledError:
+                    raise
+                except Exception as error:
+                    retry.sleep(attempts.after(error, redact(self.url), "read"))
+
+    def _end(self, stop: int) -> float:
+        size = float("inf") if self.size is None else self.size
+        return min(stop, size) if self.seekable else size
+
+    def _attempt(self, session: Any, position: int, stop: int) -> Iterator[bytes]:
+        asked = {"Accept-Encoding": "identity", "Range": range_header(position, stop)}
+        with session.get(self.url, headers={**(self.headers or {}), **asked}, stream=True) as reply:
+            if reply.headers.get("Content-Range") == f"bytes */{position}":
+                self._check_same(position, "")
+                return
+            if reply.status_code not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                raise refusal(reply)
+            info, offset = described(reply.status_code, reply.headers, position)
+            self._check_same(info.size, info.version)
+            self.seekable = info.seekable
+            while chunk := reply.raw.read1(CHUNK_BYTES):
+                fresh, offset = chunk[max(position - offset, 0) :], offset + len(chunk)
+                if fresh:
+                    yield fresh
+        if self.size is None and (offset < stop or not self.seekable):
+            self.size = offset
+
+    def _check_same(self, size: int | None, version: str) -> None:
+        if self.size not in (None, size or self.size) or self.version not in (
+            "",
+            version or self.version,
+        ):
+            raise DownloadError(f"{redact(self.url)} has changed on the server. Run this again.")
+        self.size = size if self.size is None else self.size
+        self.version = self.version or version
 
 
 def stream(
     url: str, start: int = 0, *, size: int | None = None, headers: Headers = None
 ) -> Iterator[bytes]:
-    """The bytes from `start` to the end, each once, through cut replies, 429s and 5xx."""
-    position, failures, version = start, 0, None
-    while size is None or position < size:
-        asked = {**(headers or {}), "Accept-Encoding": "identity"}
-        if position:
-            asked["Range"] = f"bytes={position}-"
+    """The bytes of a URL from `start` to its end, fetched in bounded ranges, a few at once."""
+    file, position = _WebFile(url, size, headers), start
+    # The first reply tells the size, and whether the server sends ranges.
+    while position == start or file.size is None:
+        for chunk in file.read(position, position + RANGE_BYTES):
+            position += len(chunk)
+            yield chunk
+        if position == file.size:
+            return
+    cancel, ahead = threading.Event(), deque[Future[bytes]]()
+
+    def read(first: int) -> bytes:
+        data = bytearray()
+        with retry.cancelled_by(cancel):
+            for chunk in file.read(first, first + RANGE_BYTES):
+                data += chunk
+                if cancel.is_set() or len(data) > RANGE_BYTES:
+                    break
+        return bytes(data[:RANGE_BYTES])
+
+    with ThreadPoolExecutor(RANGES_AT_ONCE) as pool:
         try:
-            with requests.get(url, headers=asked, stream=True, timeout=TIMEOUT_SECONDS) as reply:
-                if reply.headers.get("Content-Range") == f"bytes */{position}":
-                    return
-                offset, total = _extent(url, reply, position)
-                seen = reply.headers.get("ETag")
-                if size not in (None, total or size) or version not in (None, seen or version):
-                    raise DownloadError(f"{redact(url)} has changed on the server. Run this again.")
-                size, version = size or total, version or seen
-                while chunk := reply.raw.read1(CHUNK_BYTES):
-                    # A server that ignores Range starts from the beginning.
-                    fresh, offset = chunk[position - offset :], offset + len(chunk)
-                    if fresh:
-                        position, failures = offset, 0
-                        yield fresh
-            if size is None or position >= size:
-                return
-            raise _Transient("the reply ended early")
-        except (requests.RequestException, urllib3.exceptions.HTTPError, _Transient) as error:
-            failures += 1
-            transient = error if isinstance(error, _Transient) else _Transient(type(error).__name__)
-            # The ValueErrors of requests are malformed URLs and headers.
-            if failures == ATTEMPTS or isinstance(error, ValueError):
-                raise DownloadError(
-                    f"Cannot download {redact(url)}: {transient}. Check the address and the "
-                    "connection, then run this again."
-                ) from None
-            pause = max(transient.pause_seconds, FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
-            time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
-
-
-def _extent(url: str, reply: requests.Response, position: int) -> tuple[int, int | None]:
-    """Where the reply's body starts in the file, and the file's size if the reply tells."""
-    status = reply.status_code
-    if status in (408, 429) or status >= 500:
-        raise _Transient(f"HTTP {status}", reply.headers.get("Retry-After", ""))
-    if status == 200:
-        length = reply.headers.get("Content-Length", "")
-        return 0, int(length) if length.isdecimal() else None
-    if status != 206:
-        raise DownloadError(
-            f"Cannot download {redact(url)}: HTTP {status}. Check the address and your access.",
-            status,
-        )
-    span = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", reply.headers.get("Content-Range", ""))
-    if span is None or int(span[1]) > position:
-        raise _Transient("the server sent another range than was asked for")
-    return int(span[1]), int(span[2]) if span[2] else None
+            for first in range(position, file.size, RANGE_BYTES):
+                ahead.append(pool.submit(read, first))
+                if len(ahead) == RANGES_AT_ONCE:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        finally:
+            cancel.set()
 
 
 class Download:
@@ -174,7 +199,7 @@ class Download:
     def _has_size(self) -> bool:
         return self.storage.exists(self.key) and self.size in (
             None,
-            self.storage.fs.size(self.storage.path(self.key)),
+            self.storage.stat(self.key).size,
         )
 
     def _is_done(self) -> bool:
@@ -186,7 +211,7 @@ class Download:
         if self.storage.exists(self._receipt):
             return self.storage.read(self._receipt) == self.checksum.encode()
         digest = hashlib.new(self._algorithm, usedforsecurity=False)
-        for chunk in read_object(self.storage, self.key):
+        for chunk in self.storage.stream(self.key):
             digest.update(chunk)
         if self.checksum != f"{self._algorithm}:{digest.hexdigest()}":
             return False
@@ -200,8 +225,8 @@ class Download:
 
 
 def download_all(downloads: Sequence[Download], progress: bool) -> None:
-    """Into one storage, after checking that all fit. One at a time: public archives limit guests'
-    requests, and block those who press them."""
+    """Into one storage, after checking that all fit. One file at a time, since public archives
+    limit their guests' requests."""
     if not downloads:
         return
     missing = sum(download.missing_bytes() for download in downloads)

@@ -1,54 +1,67 @@
-"""HTTP sessions that ride out 429s, 5xx and cut replies, for our requests and client libraries'."""
+"""`requests` sessions that follow the network policy, for our requests and client libraries'."""
 
-import time
-from typing import Any, TypeVar
+import logging
+import threading
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 
-from gffzarr.errors import redact
-from gffzarr.io import download
-from gffzarr.io.download import DownloadError
+from gffzarr.errors import DownloadError, redact
+from gffzarr.io import retry
+from gffzarr.io.web import check_not_busy
 
-S = TypeVar("S", bound=requests.Session)
-
-ATTEMPTS = 6
+_thread = threading.local()
 
 
-class _Patient(HTTPAdapter):
+def _without_queries(record: logging.LogRecord) -> bool:
+    """At DEBUG, urllib3 logs each address with its signature. Only our own requests are changed."""
+    if getattr(_thread, "sending", False):
+        record.msg, record.args = redact(record.getMessage()), ()
+    return True
+
+
+class _Retrying(HTTPAdapter):
     """urllib3's own retries stop at the headers, so they do not see a body cut short."""
 
     def send(self, request: Any, stream: bool = False, *args: Any, **options: Any) -> Any:
-        options["timeout"] = options.get("timeout") or download.TIMEOUT_SECONDS
-        for attempt in range(1, ATTEMPTS + 1):
-            pause = download.FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
+        options["timeout"] = retry.POLICY.connect, retry.POLICY.stall
+        request.headers["User-Agent"] = retry.USER_AGENT
+        send_once = super().send
+
+        def attempt() -> requests.Response:
+            reply = send_once(request, stream, *args, **options)
             try:
-                reply = super().send(request, stream, *args, **options)
-                if reply.status_code not in (408, 429) and reply.status_code < 500:
-                    if not stream:
-                        # `reply.content` reads 10 kB at a time, and waits for the GIL each time.
-                        reply._content = b"".join(reply.iter_content(2**22))
-                    return reply
+                check_not_busy(reply.status_code, reply.headers)
+                if not stream:
+                    # `reply.content` reads 10 kB at a time, and waits for the GIL each time.
+                    reply._content = b"".join(reply.iter_content(2**22))
+            except BaseException:
                 reply.close()
-                cause, asked = f"HTTP {reply.status_code}", reply.headers.get("Retry-After", "")
-                pause = max(pause, float(asked)) if asked.isdecimal() else pause
-            except requests.RequestException as error:
-                cause = type(error).__name__
-            if attempt < ATTEMPTS:
-                time.sleep(min(pause, download.LONGEST_PAUSE_SECONDS))
-        raise DownloadError(
-            f"Cannot reach {redact(request.url)}: {cause}. Check the address and the connection, "
-            "then run this again."
-        )
+                raise
+            return reply
+
+        _thread.sending = True
+        try:
+            return retry.Attempts(request.url).run(attempt, redact(request.url))
+        finally:
+            _thread.sending = False
 
 
-def patient(session: S) -> S:
+def with_retries(session: Any = None) -> Any:
+    """A new `requests.Session`, or the one given, that follows the policy and names gffzarr."""
+    session = requests.Session() if session is None else session
+    logging.getLogger("urllib3.connectionpool").addFilter(_without_queries)
     for scheme in ("http://", "https://"):
-        session.mount(scheme, _Patient())
+        session.mount(scheme, _Retrying())
     return session
 
 
+patient = with_retries
+
+
 def refusal(reply: requests.Response) -> DownloadError:
+    """The error for a reply that no retry can mend."""
     return DownloadError(
         f"Cannot fetch {redact(reply.url)}: HTTP {reply.status_code}. Check the address and your "
         "access.",

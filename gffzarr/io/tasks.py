@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from gffzarr.io.memory import reusing_memory
+from gffzarr.io.retry import cancelled_by
 
 T = TypeVar("T")
 
@@ -36,17 +38,19 @@ def run_tasks(
         return []
     name = f"gffzarr-{uuid4().hex}"
     keys = [(name, position) for position in range(len(tasks))]
-    client = active_client()
-    if client is not None:
-        tasks = [partial(_on_worker, task) for task in tasks]
-    graph = {key: (task,) for key, task in zip(keys, tasks, strict=True)}
+    client, ended = active_client(), threading.Event()
+    runner = partial(_on_thread, ended) if client is None else _on_worker
+    graph = {key: (partial(runner, task),) for key, task in zip(keys, tasks, strict=True)}
     if client is None:
         from dask import config, system, threaded
 
         report = (None, None, None, lambda key, *_: on_done(key[1]), None)
         # Dask's shared pool would hang a process that is forked later.
         with ThreadPoolExecutor(config.get("num_workers", None) or system.CPU_COUNT) as pool:
-            return list(threaded.get(graph, keys, pool=pool, callbacks=[report]))
+            try:
+                return list(threaded.get(graph, keys, pool=pool, callbacks=[report]))
+            finally:
+                ended.set()
 
     from distributed import as_completed
 
@@ -55,6 +59,11 @@ def run_tasks(
         results[future.key] = result
         on_done(future.key[1])
     return [results[key] for key in keys]
+
+
+def _on_thread(ended: threading.Event, task: Callable[[], T]) -> T:
+    with cancelled_by(ended):
+        return task()
 
 
 def _on_worker(task: Callable[[], T]) -> T:

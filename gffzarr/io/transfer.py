@@ -1,20 +1,18 @@
-"""Writing files too large for memory to a disk or a bucket, so that only whole ones appear."""
+"""Unfinished downloads on a disk or in a bucket, and the room that they need."""
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from filelock import FileLock
 from rich.filesize import decimal
 
 from gffzarr.errors import InputError
-from gffzarr.io.storage import PARTIAL, Storage
+from gffzarr.io.storage import Storage
 
-CHUNK_BYTES = 8 * 2**20
 # What a killed download to a bucket loses at most. S3 joins up to 10,000 parts of 5 MiB or more.
 PART_BYTES = 64 * 2**20
 MOST_PARTS = 10_000
@@ -34,7 +32,7 @@ class Tail:
         return self._path.stat().st_size if self._path.exists() else 0
 
     def read(self) -> Iterable[bytes]:
-        return read_object(self._storage, self._name) if self.size() else ()
+        return self._storage.stream(self._name) if self.size() else ()
 
     def append(self, chunks: Iterable[bytes]) -> None:
         with self._path.open("ab") as file:
@@ -67,9 +65,9 @@ class Parts:
 
     def _sizes(self) -> dict[str, int]:
         """By key, up to the first gap."""
-        found, sizes = sizes_under(self._storage, self._name), dict[str, int]()
+        found, sizes = self._storage.find(self._name), dict[str, int]()
         while (key := self._key(len(sizes))) in found:
-            sizes[key] = found[key]
+            sizes[key] = found[key].size or 0
         return sizes
 
     def size(self) -> int:
@@ -77,7 +75,7 @@ class Parts:
 
     def read(self) -> Iterable[bytes]:
         for key in self._sizes():
-            yield from read_object(self._storage, key)
+            yield from self._storage.stream(key)
 
     def append(self, chunks: Iterable[bytes]) -> None:
         number, pending = len(self._sizes()), bytearray()
@@ -91,56 +89,20 @@ class Parts:
             self._storage.write(self._key(number), bytes(pending))
 
     def publish(self, key: str) -> None:
-        parts = [self._storage.path(part) for part in self._sizes()]
-        if self._storage.is_s3 and parts:
-            self._storage.fs.merge(self._storage.path(key), parts)
-        else:
-            write_whole(self._storage, key, self.read())
+        parts, remote = list(self._sizes()), self._storage.remote
+        if not (parts and remote and remote.join(key, parts)):
+            self._storage.write_stream(key, self.read())
 
     def drop(self) -> None:
-        self._storage.delete(sizes_under(self._storage, self._name))
-
-
-def read_chunks(file: Any) -> Iterator[bytes]:
-    return iter(lambda: file.read(CHUNK_BYTES), b"")
-
-
-def read_object(storage: Storage, key: str) -> Iterator[bytes]:
-    with storage.fs.open(storage.path(key), "rb") as file:
-        yield from read_chunks(file)
+        self._storage.delete_folder(self._name)
 
 
 def write_whole(storage: Storage, key: str, chunks: Iterable[bytes]) -> None:
-    """Write an object of any size in bounded memory. If `chunks` raises, nothing appears."""
-    fs, target = storage.fs, storage.path(key)
-    if storage.is_s3:
-        upload = fs.open(target, "wb", block_size=2 * CHUNK_BYTES)
-        try:
-            for chunk in chunks:
-                upload.write(chunk)
-        except BaseException:
-            # Closing, which the garbage collector would also do, publishes what has been written.
-            upload.closed = True
-            upload.discard()
-            raise
-        upload.close()
-        return
-    partial = f"{key}.{uuid4().hex}{PARTIAL}"
-    fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-    try:
-        with fs.open(storage.path(partial), "wb") as file:
-            for chunk in chunks:
-                file.write(chunk)
-        fs.mv(storage.path(partial), target)
-    except BaseException:
-        storage.delete([partial])
-        raise
+    storage.write_stream(key, chunks)
 
 
 def sizes_under(storage: Storage, folder: str) -> dict[str, int]:
-    """The size of every object below a folder, by key."""
-    found = storage.fs.find(storage.path(folder), detail=True)
-    return {path.removeprefix(f"{storage.root}/"): info["size"] for path, info in found.items()}
+    return {key: info.size or 0 for key, info in storage.find(folder).items()}
 
 
 def check_space(storage: Storage, needed_bytes: int, purpose: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gffzarr.errors import Damaged, StoreError
+from gffzarr.errors import Damaged, MissingObject, Refused, StoreError
 from gffzarr.io import PARTIAL, Range, Storage, fetch, run_tasks
 from gffzarr.store import catalogs, index
 from gffzarr.store.manifest import FORMAT_VERSION, ObjectRecord, manifest_key, to_json
@@ -42,7 +42,10 @@ def check_objects(storage: Storage, objects: Mapping[str, ObjectRecord]) -> dict
         groups[-1].append(key)
     problems = {}
     for keys in groups:
-        found = fetch(storage, [Range(key, optional=True) for key in keys])
+        found = fetch(
+            storage,
+            [Range(key, optional=True, expected_bytes=objects[key]["size"]) for key in keys],
+        )
         for key, data in zip(keys, found, strict=True):
             if data is None:
                 problems[key] = "is missing"
@@ -58,9 +61,9 @@ def check_cube(cube: CubeReader) -> dict[str, str]:
     storage, listed = cube.storage, cube.manifest.objects
     problems = check_objects(storage, {f"{cube.path}/{key}": r for key, r in listed.items()})
     arrays = tuple(key.removesuffix("zarr.json") + "c/" for key in listed if key.endswith(".json"))
-    with suppress(PermissionError):
-        for path in storage.fs.find(storage.path(cube.path)):
-            key = path.removeprefix(f"{storage.path(cube.path)}/")
+    with suppress(Refused):
+        for path in storage.find(cube.path):
+            key = path.removeprefix(f"{cube.path}/")
             if key.startswith(arrays) and key not in listed and not key.endswith(PARTIAL):
                 problems[f"{cube.path}/{key}"] = "is not in the manifest"
     return problems
@@ -193,7 +196,7 @@ def mend_index(storage: Storage) -> None:
     rows = []
     for path in paths if set(index.ROI_COLUMNS) - set(tables) else ():
         # A cube that cannot be read is in the note too, and is written again.
-        with suppress(StoreError):
+        with suppress(MissingObject, Damaged):
             rows.append(index.rows_of(CubeReader(storage, path)))
     held = {}
     if "partitions" not in tables and "rois" in tables:

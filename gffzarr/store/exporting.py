@@ -9,7 +9,7 @@ from typing import Any
 
 from gffzarr.errors import InputError, check_known, some
 from gffzarr.geo import write_cog
-from gffzarr.io import Location, Storage, run_tasks, workers_see
+from gffzarr.io import Location, Storage, run_tasks
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store import CubeReader, Snapshot
 
@@ -24,7 +24,6 @@ def export(
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[str]:
     """Write `<layer>.tif` (COG) or, for daily layers, `<layer>.nc`. Returns the files' names."""
-    own_options = storage_options if isinstance(store, Snapshot) else None
     store = Snapshot.open(store, storage_options)
     cube = store.reader(roi)
     check_known("layer", layers or (), cube.layers)
@@ -32,7 +31,7 @@ def export(
         name: f"{name}.nc" if CUBE_LAYERS[name].scale == "daily" else f"{name}.tif"
         for name in layers or cube.layers
     }
-    out = Storage(folder, own_options or store.storage.options_for(folder))
+    out = store.storage.beside(folder, storage_options)
     out.check_writable()
     if not overwrite and (taken := [key for key in files.values() if out.exists(key)]):
         raise InputError(
@@ -40,8 +39,7 @@ def export(
         )
     if out.local:
         Path(out.root).mkdir(parents=True, exist_ok=True)
-        if not workers_see(out.root):
-            raise InputError(f"The Dask workers cannot see {out}. Export to a bucket.")
+    out.check_shared("Export to a bucket.")
     run_tasks(
         [partial(export_layer, cube, n, out, key) for n, key in files.items() if ".tif" in key]
     )

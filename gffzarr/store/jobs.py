@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gffzarr.errors import Damaged, InputError, StoreError, one_line
+from gffzarr.errors import Damaged, StoreError, Unreachable, one_line
 from gffzarr.geo import lonlat_bounds
 from gffzarr.grid import Grid, Window, by_shard
-from gffzarr.io import Storage, run_tasks, workers_see
+from gffzarr.io import Storage, run_tasks
 from gffzarr.schema import BACKGROUND, CLIMATE_ZONE_BAND, FLOOD, PERMANENT_WATER
 from gffzarr.store import catalogs, index, layout
 from gffzarr.store.manifest import Manifest, digest, manifest_key, to_json
@@ -74,9 +74,11 @@ class _Part(NamedTuple):
 
 
 def attempt(task: Callable[..., T], *arguments: Any) -> T | Failure:
-    """Keep one ROI's fault from stopping the others."""
+    """Keep one ROI's fault from stopping the others. An outage is no fault of one ROI."""
     try:
         return task(*arguments)
+    except Unreachable:
+        raise
     except Exception as error:
         return Failure(one_line(error))
 
@@ -84,8 +86,7 @@ def attempt(task: Callable[..., T], *arguments: Any) -> T | Failure:
 def open_for_writing(storage: Storage) -> Snapshot:
     """The store at `storage`, begun if that place is empty."""
     index.create(storage)
-    if storage.local and not workers_see(storage.path(index.COMMIT)):
-        raise InputError(f"The Dask workers cannot see {storage}. Put the store in a bucket.")
+    storage.child(index.COMMIT).check_shared("Put the store in a bucket.")
     return Snapshot(storage)
 
 

@@ -4,7 +4,7 @@ import re
 import time
 from dataclasses import replace
 
-from gffzarr.errors import StoreError
+from gffzarr.errors import Damaged, MissingObject
 from gffzarr.io import PARTIAL, Storage
 from gffzarr.store import layout
 from gffzarr.store.damage import check_cube
@@ -24,7 +24,7 @@ def fold_back(new: CubeReader, held: str) -> CubeReader:
     storage = new.storage
     try:
         old = CubeReader(storage, held)
-    except StoreError:
+    except (MissingObject, Damaged):
         return new
     if replace(old.manifest, claims={}) != replace(new.manifest, claims={}):
         return new
@@ -51,15 +51,14 @@ def prune(store: Snapshot, dry_run: bool = False) -> list[str]:
     current = store.roi_table["path"].map(layout.revision_of).to_dict()
     kept = {*store.commit.tables.values(), *store.commit.files.values()}
     cubes, litter = set(), []
-    for path in storage.fs.find(storage.root):
-        key = path.removeprefix(f"{storage.root}/")
+    for key, info in storage.find().items():
         match = re.match(r"rois/([^/]+?)(?:\.r(\d+))?(?:\.zarr/|\.manifest\.json$)", key)
         if match and int(match[2] or 0) < current.get(match[1], 0):
             cubes.add(layout.cube_path(match[1], int(match[2] or 0)))
         elif (
             key.endswith(PARTIAL) or re.fullmatch(r"index/\w+-[0-9a-f]{16}\.parquet", key)
         ) and key not in kept:
-            age = time.time() - storage.fs.modified(path).timestamp()
+            age = time.time() - info.modified
             litter += [key] if age > LITTER_SECONDS else []
     if not dry_run:
         for cube in cubes:

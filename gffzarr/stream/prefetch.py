@@ -50,7 +50,7 @@ def _workers_for(
         or count < 2
         or sum(sizes) < _PROCESSES_FROM_SAMPLES
         or not hasattr(os, "memfd_create")
-        or not (storage.local or storage.fs.async_impl)  # another process cannot see memory://
+        or storage.in_memory
     ):
         return None
     _workers[reader] = Workers(reader, count, ahead, max(sizes), device)

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from gffzarr import cli
-from gffzarr.io import ranges
 from tests.support import releases, servers
 
 CASES = [
@@ -48,7 +47,6 @@ def test_one_line(command, message, world, store, one_roi, s3, tmp_path, monkeyp
         pytest.skip("moto accepts any credentials")
     places = {"tmp": tmp_path, "world": world, "store": store.storage.url, "one": one_roi}
     remote = {"bucket": s3.url, "s3": " ".join(s3.arguments), "closed": "http://127.0.0.1:9"}
-    monkeypatch.setattr(ranges, "FIRST_PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(cli, "_show_log", lambda: None)
     monkeypatch.setattr(sys, "argv", ["gffzarr", *command.format(**places, **remote).split()])
     with pytest.raises(SystemExit, match=f"^Error: [^\n]*{message}[^\n]*$"):

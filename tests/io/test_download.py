@@ -1,13 +1,16 @@
 import hashlib
 import shutil
+import time
 import traceback
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from gffzarr.errors import InputError
-from gffzarr.io import download, transfer
+import gffzarr
+from gffzarr.errors import GffError, InputError, Unreachable
+from gffzarr.io import download, retry, transfer
+from gffzarr.io import s3 as s3_module
 from gffzarr.io.download import Download, DownloadError, download_all
 from gffzarr.io.storage import Storage
 from tests.support.web import web_site
@@ -25,9 +28,11 @@ def site():
 
 
 @pytest.fixture(autouse=True)
-def pauses(monkeypatch):
+def pauses(monkeypatch, policy):
+    policy.patience, policy.longest_asked_pause = 0.5, 60
     taken = []
-    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=taken.append))
+    monkeypatch.setattr(retry, "sleep", taken.append)
+    monkeypatch.setattr(s3_module, "PART_BYTES", 5 * MIB)
     monkeypatch.setattr(transfer, "PART_BYTES", 5 * MIB)
     return taken
 
@@ -52,7 +57,7 @@ def big(site, storage, **changes):
 
 
 def stored(storage):
-    return {key for key in transfer.sizes_under(storage, "") if not key.endswith(".lock")}
+    return {key for key in storage.find() if not key.endswith(".lock")}
 
 
 @pytest.mark.parametrize("size", [len(DATA), None])
@@ -64,14 +69,29 @@ def test_cut_replies_and_busy_servers_are_outlasted(site, disk, pauses, ranges, 
     big(site, disk, size=size).run(counted.append)
     assert disk.read("big") == DATA
     assert site.starts("big") == [0, 1000, 1000, 1000, 4000 if ranges else 3000]
-    assert pauses == [0.5, 7, 2, 0.5]
+    assert len(pauses) == 4 and pauses[1] == 7
     assert sum(counted) == len(DATA)
 
 
 def test_any_number_of_cuts_is_allowed_while_bytes_arrive(site, disk):
-    site.faults["big"] = [("cut", 10)] * 3 * download.ATTEMPTS
+    site.faults["big"] = [("cut", 10)] * 30
     big(site, disk).run()
     assert disk.read("big") == DATA
+
+
+@pytest.mark.parametrize("size", [len(DATA), None])
+def test_zenodo_is_asked_for_bounded_ranges_under_its_limits(site, disk, monkeypatch, policy, size):
+    monkeypatch.setattr(download, "RANGE_BYTES", MIB)
+    monkeypatch.setattr(retry, "sleep", time.sleep)
+    site.publish_record(1, {"big": DATA})
+    site.longest_reply, site.requests_per_minute, site.minute = MIB * 3 // 4, 15, 1.0
+    policy.patience = 5
+    Download(f"{site.url}/records/1/files/big", disk, "big", size=size, checksum=MD5).run()
+    assert disk.read("big") == DATA
+    assert set(site.starts("records/1/files/big")) == {
+        start + cut for start in range(0, len(DATA), MIB) for cut in (0, site.longest_reply)
+    }
+    assert site.agents == {f"gffzarr/{gffzarr.__version__}"}
 
 
 def test_resuming_at_the_end_of_a_file_of_unknown_size_adds_nothing(site):
@@ -79,8 +99,8 @@ def test_resuming_at_the_end_of_a_file_of_unknown_size_adds_nothing(site):
 
 
 def test_a_later_run_resumes_and_a_third_does_nothing(site, storage, monkeypatch):
-    site.faults["big"] = [("cut", 6 * MIB), *[500] * download.ATTEMPTS]
-    with pytest.raises(DownloadError, match="HTTP 500"):
+    site.faults["big"] = [("cut", 6 * MIB), *[500] * 10_000]
+    with pytest.raises(Unreachable, match="HTTP 500"):
         big(site, storage).run()
     assert not storage.exists("big")
     kept = (6 if storage.local else 5) * MIB
@@ -92,7 +112,7 @@ def test_a_later_run_resumes_and_a_third_does_nothing(site, storage, monkeypatch
     assert storage.read("big") == DATA
     assert stored(storage) == {"big", "big.verified"}
 
-    monkeypatch.delattr(download, "read_object")
+    monkeypatch.delattr(Storage, "stream")
     big(site, storage).run()
     assert site.starts("big") == [kept]
 
@@ -121,14 +141,16 @@ def test_without_a_checksum_two_versions_are_never_spliced(site, disk):
     assert disk.read("big") == DATA[::-1]
 
 
-@pytest.mark.parametrize("faults", [[403], [502] * 8, [("cut", 0)] * 8])
+@pytest.mark.parametrize(
+    "faults", [[403], [502] * 10_000, [("cut", 0)] * 10_000], ids=lambda f: str(f[0])
+)
 def test_errors_keep_secrets(site, disk, faults):
     site.faults["big"] = list(faults)
     url = site.url.replace("//", "//user:hunter2@") + "/big?signature=hunter2"
-    with pytest.raises(DownloadError, match=f"{site.url}/big: ") as caught:
+    with pytest.raises(GffError, match=f"{site.url}/big[: ]") as caught:
         Download(url, disk, "big").run()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
-    assert len(site.log) == len(faults)
+    assert (len(site.log) == 1) == (faults == [403])
 
 
 def test_room_for_every_file_is_checked_before_the_first(site, disk, monkeypatch):
@@ -146,7 +168,7 @@ def test_an_interrupted_write_leaves_nothing_and_a_whole_one_appears(storage, co
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        transfer.write_whole(storage, "folder/file", interrupted())
+        storage.write_stream("folder/file", interrupted())
     assert not stored(storage)
-    transfer.write_whole(storage, "folder/file", [DATA] * copies)
-    assert transfer.sizes_under(storage, "") == {"folder/file": len(DATA) * copies}
+    storage.write_stream("folder/file", [DATA] * copies)
+    assert stored(storage) == {"folder/file"} and storage.read("folder/file") == DATA * copies

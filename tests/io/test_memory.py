@@ -7,7 +7,7 @@ import pytest
 
 FAULTS = """
 import resource
-from gffzarr.memory import reusing_memory
+from gffzarr.io.memory import reusing_memory
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(100):

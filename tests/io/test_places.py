@@ -9,9 +9,7 @@ import rasterio
 from gffzarr.errors import GffError, InputError
 from gffzarr.geo.geotiff import GeoTiff
 from gffzarr.grid import Grid, Window
-from gffzarr.io import ranges
 from gffzarr.io.storage import Storage
-from gffzarr.store.records import storage_beside
 from tests.support.web import web_site
 
 
@@ -20,15 +18,10 @@ def test_a_url_that_lost_a_slash_is_no_folder():
         Storage(Path("s3://bucket/gff"))
 
 
-def test_a_buckets_options_go_to_no_web_site(store):
-    assert storage_beside(store, "http://127.0.0.1/forecasts", {"anon": True}).options == {}
-
-
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_a_geotiff_on_the_web_is_right_or_names_the_failure_without_its_password(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(ranges, "FIRST_PAUSE_SECONDS", 0)
     grid, path = Grid("EPSG:4326", 0, 10, 1e-4, 1e-4, 1200, 1200), tmp_path / "a.tif"
     values = np.random.default_rng(0).integers(1, 255, (1, *grid.shape), "u1")
     profile = *grid.shape, 1, grid.crs, rasterio.Affine(*grid.transform), "uint8"
@@ -44,7 +37,7 @@ def test_a_geotiff_on_the_web_is_right_or_names_the_failure_without_its_password
             *(("a.tif", count, "503") for count in range(3)),
             ("b.tif", 9, "not recognized"),
         ):
-            site.faults[key] = [None] * good_requests + [503] * 20
+            site.faults[key] = [None] * good_requests + [503] * 2000
             with pytest.raises(GffError, match=f"{key}.*{cause}") as caught:
                 GeoTiff(storage, key).read(grid, [corner])
             assert "hunter2" not in str(caught.value)

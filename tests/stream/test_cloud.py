@@ -13,8 +13,7 @@ import torch
 import trustme
 
 import gffzarr
-from gffzarr.errors import StoreError
-from gffzarr.io import ranges
+from gffzarr.errors import StoreError, Unreachable
 from tests.support import servers
 from tests.support.proxy import Proxy
 
@@ -43,8 +42,8 @@ def test_requests(store, bucket):
 
 
 @pytest.mark.parametrize("reader", ["obstore", "s3fs"])
-def test_every_fifth_request_failing_gives_identical_batches(store, bucket, monkeypatch, reader):
-    monkeypatch.setattr(ranges, "STALL_SECONDS", 1.0)
+def test_every_fifth_request_failing_gives_identical_batches(store, bucket, policy, reader):
+    policy.stall, policy.patience = 1.0, 20.0
     faults = [500, 503, "drop", "cut", 502, "drop", 503, "cut", "stall"]
 
     def fault(number, line):
@@ -56,11 +55,10 @@ def test_every_fifth_request_failing_gives_identical_batches(store, bucket, monk
         assert len(proxy.requests) > 5 * len(faults)
 
 
-def test_a_server_that_keeps_failing_is_an_error_with_the_roi_and_layer(bucket, monkeypatch):
-    monkeypatch.setattr(ranges, "FIRST_PAUSE_SECONDS", 0.001)
+def test_a_server_that_keeps_failing_is_an_error_with_the_roi_and_layer(bucket):
     with (
         Proxy(bucket.endpoint, fault=lambda _, line: 503 if "/hand/" in line else None) as proxy,
-        pytest.raises(StoreError, match=r"ROI .*, layer hand: .*503"),
+        pytest.raises(Unreachable, match=r"ROI .*, layer hand: .*503"),
     ):
         list(gffzarr.loader(bucket.url, storage_options=through(proxy, bucket)))
 

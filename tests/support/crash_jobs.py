@@ -5,9 +5,9 @@ import pyogrio  # noqa: F401
 import s3fs  # noqa: F401
 
 import gffzarr
-import gffzarr.ingest
-import gffzarr.labels
-import gffzarr.training
+import gffzarr.ingest.release
+import gffzarr.labels.files
+import gffzarr.prediction.predicting
 
 LAYERS = ["dem", "dem_context"]
 

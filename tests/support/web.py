@@ -3,7 +3,9 @@
 import hashlib
 import io
 import json
+import math
 import threading
+import time
 import zipfile
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +14,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 class Site(ThreadingHTTPServer):
     """`faults[path]` is a list that each GET takes one entry from: an HTTP status, or ("cut", n)
-    to hang up after n bytes. `log` holds each GET's path and the first byte that it asked for."""
+    to hang up after n bytes. `log` holds each GET's path and the first byte that it asked for.
+
+    Once it has a record it has Zenodo's limits: it blocks a client that does not name itself,
+    cuts a reply after `longest_reply` bytes, and allows `requests_per_minute`."""
 
     request_queue_size = 64
 
@@ -21,12 +26,27 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.faults, self.log = {}, {}, []
         self.ranges = self.index = True
+        self.is_zenodo, self.longest_reply, self.requests_per_minute = False, 20 * 2**20, 60
+        self.agents, self.times, self.minute = set(), [], 60.0
+
+    def limit(self, agent):
+        """The status and headers with which Zenodo would refuse a request now, if any."""
+        now = time.time()
+        self.times = [moment for moment in self.times if moment > now - self.minute]
+        if agent.lower().startswith("python"):
+            return 403, {}
+        if len(self.times) >= self.requests_per_minute:
+            reset = math.ceil(self.times[0] + self.minute)
+            return 429, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": reset}
+        self.times.append(now)
+        return None
 
     def starts(self, path):
         return [start for asked, start in self.log if asked == path]
 
     def publish_record(self, record, files):
         """As Zenodo would."""
+        self.is_zenodo = True
         listed = [
             {"key": key, "size": len(data), "checksum": f"md5:{hashlib.md5(data).hexdigest()}"}
             for key, data in files.items()
@@ -43,6 +63,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             site.log.append((path, int(first)))
             fault = site.faults[path].pop(0) if site.faults.get(path) else None
+        site.agents.add(agent := self.headers.get("User-Agent", "python"))
+        if site.is_zenodo and path.startswith(("api/", "records/")):
+            if refusal := site.limit(agent):
+                return self.reply(refusal[0], b"", refusal[1])
+            fault = fault or ("cut", site.longest_reply)
         if isinstance(fault, int):
             return self.reply(fault, b"", {"Retry-After": "7"} if fault == 429 else {})
         if path not in site.files:
