@@ -68,6 +68,8 @@ class Web(Remote):
         if recursive:
             raise Refused(f"{self.label} is a web site, whose files cannot be listed.")
         links = await self._timed(partial(self.fs._ls, prefix, detail=False), folder, "listed")
+        # An index page also links to its own sort orders and to anchors.
+        links = [link for link in links if not re.search("[?#]", link.removeprefix(prefix))]
         return {link: None if link.endswith("/") else FileInfo(None) for link in links}
 
     async def _put(self, path: str, data: bytes, **condition: Any) -> None:
