@@ -13,6 +13,7 @@ from gffzarr.errors import InputError
 from gffzarr.io import Location
 from gffzarr.schema import FLOODED_TILE_PIXELS, SampleSpec
 from gffzarr.store import Snapshot
+from gffzarr.stream.devices import choose_device
 from gffzarr.stream.order import Order
 from gffzarr.stream.prefetch import prefetched
 from gffzarr.stream.samples import Batch, SampleReader
@@ -133,11 +134,7 @@ def loader(
     ):
         if not hasattr(value, "__index__") or value < 1:
             raise InputError(f"{name} is a whole number from 1, not {value!r}.")
-    target = torch.device(device or "cpu")
-    if target.type == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"The device is {target}, but torch finds no CUDA device.")
-    if target.type == "cuda" and target.index is None:
-        target = torch.device("cuda", torch.cuda.current_device())
+    target = choose_device(device or "cpu")
     reader = SampleReader(Snapshot.open(store, storage_options), **sample_options)
     chosen = reader.select(
         fold, split, tiles=tiles, skip_incomplete=skip_incomplete, include_built=include_built

@@ -18,11 +18,16 @@ class Link:
     def __init__(self, rate=None):
         self.rate, self.moved = rate, 0
         self.down_until, self.outage_fault = 0.0, None
+        self._planned = None
         self._free_at, self._lock = 0.0, threading.Lock()
 
     def fail(self, seconds, fault=503):
         """Begin an outage. Replies under way are cut, and each request meets `fault`."""
         self.down_until, self.outage_fault = time.monotonic() + seconds, fault
+
+    def fail_after(self, moved, seconds, fault=503):
+        """Begin an outage once `moved` has reached a count of bytes."""
+        self._planned = moved, seconds, fault
 
     @property
     def down(self):
@@ -36,6 +41,9 @@ class Link:
             packet = data[start : start + step]
             with self._lock:
                 self.moved += len(packet)
+                if self._planned and self.moved >= self._planned[0]:
+                    self.fail(*self._planned[1:])
+                    self._planned = None
                 if self.rate:
                     # A late timer does not cost the line any of its rate.
                     earliest = time.monotonic() - 0.05
