@@ -10,7 +10,7 @@ from gffzarr.build import needs
 from gffzarr.build.planning import Planner
 from gffzarr.build.recipe import Recipe, RecipeSource
 from gffzarr.errors import GffError, InputError, RoiConflict, redact, some
-from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks, workers_see
+from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks
 from gffzarr.store import (
     CubeReader,
     Failure,
@@ -116,5 +116,5 @@ def check_ready(recipe: Recipe, names: list[str], bands: needs.Bands) -> None:
     if "s1" in names and recipe.sources.s1.provider == "asf":
         recipe.downloads.path.mkdir(parents=True, exist_ok=True)
         paths.append(recipe.downloads.path)
-    if unseen := [path for path in paths if not workers_see(str(path))]:
-        raise InputError(f"The Dask workers cannot see {some(unseen, 3)}. Use a shared disk.")
+    for path in paths:
+        Storage(path).check_shared("Use a shared disk.")

@@ -10,9 +10,9 @@ from gffzarr.build import Recipe, check_ready, plan_layers
 from gffzarr.curate.basins import PARTITION_LEVEL, Paths, read_basins
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.recipe import STAND_IN, build_settings
-from gffzarr.errors import GffError, InputError, redact
+from gffzarr.errors import GffError, redact
 from gffzarr.geo import Coastline, bounds_of
-from gffzarr.io import Location, Storage, progress_bar, with_folder, workers_see
+from gffzarr.io import Location, Storage, progress_bar, with_folder
 from gffzarr.store import RoiPlan, index, open_for_writing, write_rois
 
 _CREDIT = {"source": "Kuro Siwo (Bountos and others), CC BY"}
@@ -85,8 +85,7 @@ def write_activation(
     own = {name: source for name, source in activation.sources.items() if name not in held}
     if not (own or fetched):
         return False
-    if not workers_see(activation.folder.root):
-        raise InputError(f"The Dask workers cannot see {activation.folder}. Use a shared disk.")
+    activation.folder.check_shared("Use a shared disk.")
     credits = dict.fromkeys(own, _CREDIT)
     plan = RoiPlan(roi, activation.rowcols, Coastline().distance_km, own, {}, credits)
     if fetched:

@@ -4,7 +4,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -18,10 +18,10 @@ import pyogrio
 import shapely
 from pyproj import CRS, Transformer
 
-from gffzarr.errors import InputError, one_line, some
+from gffzarr.errors import InputError, MissingObject, Refused, one_line, some
 from gffzarr.geo.antimeridian import split_bounds
 from gffzarr.grid import LONLAT, Bounds
-from gffzarr.io import Location, Storage, storage_at
+from gffzarr.io import Location, Storage
 
 SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj", ".cpg")
 # What is looked for in a zip. Of files that differ only in suffix, the first format is read.
@@ -68,7 +68,7 @@ def read_vectors(
     degrees, only the features around them are read. Unless `needs_crs` is false, the result is a
     GeoDataFrame with a CRS.
     """
-    name, storage = file_name(location), storage_at(location, storage_options)
+    name, storage = file_name(location), Storage(location, storage_options)
     with ExitStack() as stack:
         if storage.local:
             path = Path(storage.root)
@@ -105,20 +105,24 @@ def to_lonlat(shapes: geopandas.GeoSeries, name: str) -> np.ndarray:
 
 
 def _download(storage: Storage, folder: Path) -> Path:
-    """Copy a remote file, with a shapefile's other files. An absent file leaves no copy."""
-    path = folder / file_name(storage.url)
-    files = {path: storage}
-    if path.suffix.lower() == ".shp":
+    """Copy a remote file with the files that belong to it. An absent file leaves no copy."""
+    path, copies = folder / file_name(storage.url), Storage(folder)
+    if path.suffix.lower() == ".gdb" and not storage.web:
+        for name, file in storage.list().items():
+            if file:
+                copies.write_stream(f"{path.name}/{name}", storage.stream(name))
+        return path
+    with suppress(MissingObject):
+        copies.write_stream(path.name, storage.stream(""))
+    if path.suffix.lower() == ".shp" and path.exists():
         address, mark, query = storage.url.partition("?")
         for suffix in SHAPEFILE_SIDECARS:
+            # Many shapefiles have no .cpg, and a bucket that may not be listed refuses to say so.
+            absent = (MissingObject, Refused) if suffix == ".cpg" else (MissingObject,)
             suffix = suffix.upper() if path.suffix.isupper() else suffix
-            url = address.removesuffix(path.suffix) + suffix + mark + query
-            files[path.with_suffix(suffix)] = Storage(url, storage.options)
-    for copy, source in files.items():
-        try:
-            copy.write_bytes(source.read(""))
-        except FileNotFoundError:
-            copy.unlink(missing_ok=True)
+            sidecar = storage.beside(address.removesuffix(path.suffix) + suffix + mark + query)
+            with suppress(*absent):
+                copies.write_stream(path.stem + suffix, sidecar.stream(""))
     return path
 
 

@@ -106,11 +106,21 @@ def test_a_signed_url_brings_a_shapefile_whole_and_is_never_shown(tmp_path):
     folder = saved(tmp_path / "flood/a.shp", RING, crs=32631).parent
     with web_site() as site:
         site.files = {file.name: file.read_bytes() for file in (*folder.iterdir(), zipped(folder))}
-        site.faults["a.prj"] = [503]
+        site.faults = {"a.prj": [503], "a.cpg": [403]}
         for name in ("a.shp", "flood.zip"):
             assert read_area(f"{site.url}/{name}?sig=SECRET").area == pytest.approx(8)
         with pytest.raises(InputError, match=r"absent\.shp does not exist\.$"):
             read_area(f"{site.url}/absent.shp?sig=SECRET")
+
+
+@pytest.mark.parametrize("name", ["a.shp", "a.gpkg", "a.gdb"])
+def test_a_bucket_gives_what_the_disk_does(name, s3, tmp_path):
+    path = saved(tmp_path / name, RING, crs=32631, driver={"a.gdb": "OpenFileGDB"}.get(name))
+    s3.fs.put(f"{tmp_path}/", f"{s3.name}/", recursive=True)
+    remote, local = read_vectors(f"{s3.url}/{name}", storage_options=s3.options), read_vectors(path)
+    assert remote.equals(local) and remote.crs == local.crs
+    with pytest.raises(InputError, match="does not exist"):
+        read_vectors(f"{s3.url}/absent/{name}", storage_options=s3.options)
 
 
 def test_a_feature_that_gdal_would_drop_is_refused(tmp_path):
