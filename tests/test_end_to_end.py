@@ -9,7 +9,7 @@ import xarray as xr
 
 import gffzarr
 from gffzarr.demo.world import invent_around
-from gffzarr.geo.geotiff import grid_of
+from gffzarr.geo.raster import grid_of
 from tests.support import releases, web
 
 

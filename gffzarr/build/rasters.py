@@ -15,6 +15,7 @@ from gffzarr.errors import InputError, some
 from gffzarr.geo import Raster
 from gffzarr.geo import area as areas
 from gffzarr.grid import LONLAT
+from gffzarr.io import Storage
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.sources import geotiffs, static
 from gffzarr.store import FineSource
@@ -42,7 +43,7 @@ class StaticLayer:
         self.name, self.attributes = name, dict[str, Any](source=settings.provider)
         if settings.files:
             paths = geotiffs(settings.files)
-            self.rasters = [Raster(path) for path in paths]
+            self.rasters = [Raster(Storage(path)) for path in paths]
             self.attributes = {"source": "local files", "source_files": some(p.name for p in paths)}
             extents = [_extent(raster, area) for raster in self.rasters]
             self.rasters = [r for r, box in zip(self.rasters, extents, strict=True) if box & area]
@@ -87,10 +88,13 @@ def _withheld(recipe: Recipe, boxes: Iterable[BaseGeometry]) -> bool:
 
 
 def _extent(raster: Raster, area: BaseGeometry) -> BaseGeometry:
-    with raster.open() as file, raster.faults():
-        if file.count != 1:
-            raise InputError(f"it has {file.count} bands, not one.")
-        west, south, east, north = transform_bounds(file.crs, LONLAT, *file.bounds)
+    with raster.open() as file:
+        if len(file.bands) != 1:
+            raise raster.fault(f"it has {len(file.bands)} bands, not one.")
+        with raster.faults():
+            west, south, east, north = transform_bounds(
+                file.dataset.crs, LONLAT, *file.dataset.bounds
+            )
     box = areas.box(west, min(south, north), east, max(south, north))
     return shapely.union_all([shapely.affinity.translate(box, turn) for turn in (-360, 0, 360)])
 

@@ -16,11 +16,13 @@ from gffzarr.errors import InputError, some
 from gffzarr.geo import Raster, Warped
 from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Storage
 from gffzarr.schema import (
     BACKGROUND,
     FLOOD,
     LAYERS,
     PERMANENT_WATER,
+    SHARD,
     UNLABELLED,
     WORLDCOVER_NODATA,
     WORLDCOVER_WATER,
@@ -42,23 +44,26 @@ def needs_cover(labels: LabelFile) -> bool:
 
 def from_raster(path: Path, named: Mapping[int, str], grid: Grid) -> tuple[FineSource, str]:
     """The labels, and who made them: "model" for the output of `gffzarr label`, or else "user"."""
-    raster = Raster(path)
-    with raster.open() as file, raster.faults():
-        if file.count != 1:
-            raise InputError(f"it has {file.count} bands, and labels have one.")
-        tags, nodata, found = file.tags(), file.nodata, set()
-        for _, window in file.block_windows():
-            found |= set(file.read(1, window=window, masked=True).compressed().astype("f4").flat)
-            if len(found) > 256:
-                raise InputError("it holds over 256 different values, so they are not classes.")
-        found = {float(value) for value in found if not np.isnan(value)}
-        classes = {value: _CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
-        ours = tags.get(f"class_{FLOOD}") == "flood" or (FLOOD in found and nodata != BACKGROUND)
-        if found - classes.keys() or not (named or ours):
-            raise InputError(
-                f"it holds {some(f'{value:g}' for value in sorted(found))}. Say what each means "
-                "under labels.classes, such as {0: background, 1: flood}."
-            )
+    raster = Raster(Storage(path))
+    with raster.open() as file:
+        if len(file.bands) != 1:
+            raise raster.fault(f"it has {len(file.bands)} bands, and labels have one.")
+        tags, nodata, found = file.dataset.tags(), file.dataset.nodata, set()
+        for block in file.stored_blocks():
+            for window in block.blocks(SHARD):
+                values = file.read(window.overlap(block) or window)
+                found |= set(np.unique(values[~np.isnan(values)]).tolist())
+                if len(found) > 256:
+                    raise raster.fault(
+                        "it holds over 256 different values, so they are not classes."
+                    )
+    classes = {value: _CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
+    ours = tags.get(f"class_{FLOOD}") == "flood" or (FLOOD in found and nodata != BACKGROUND)
+    if found - classes.keys() or not (named or ours):
+        raise raster.fault(
+            f"it holds {some(f'{value:g}' for value in sorted(found))}. Say what each means "
+            "under labels.classes, such as {0: background, 1: flood}."
+        )
     if not raster.reaches(grid):
         raise InputError(f"{path} lies outside the recipe's area.")
     # A mask often declares its dry class as nodata.

@@ -16,7 +16,7 @@ import shapely
 from gffzarr.curate.basins import Basins
 from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, one_line
-from gffzarr.geo import GeoTiff, cut_at_180, lonlat_bounds, tiles_shape
+from gffzarr.geo import Raster, cut_at_180, lonlat_bounds, tiles_shape
 from gffzarr.grid import NOISE_PIXELS, Grid, Window, align_to_chunks
 from gffzarr.ingest import FineFile
 from gffzarr.io import Storage
@@ -57,11 +57,11 @@ class TileFiles:
             yield values
 
     def _read(self, key: str, grid: Grid, window: Window) -> np.ndarray:
-        file = GeoTiff(self.folder, key)
+        file = Raster(self.folder, key)
         if self.layer == "floodmap":
             [[labels]] = FineFile(file, self.layer)(grid, [window])
             return labels
-        [[radar]] = file.read(grid, [window], np.nan)
+        [[radar]] = file.stream(grid, [window])
         # Kuro Siwo's nodata is 0, whether or not a file says so.
         return np.where(radar == 0, np.nan, radar)
 
@@ -146,7 +146,7 @@ def _labelled_tiles(root: Path) -> Iterator[tuple[tuple[datetime, int, int], _Ti
 def _activation(
     folder: Storage, flood_date: datetime, actid: int, aoiid: int, tiles: list[_Tile]
 ) -> Activation:
-    first = GeoTiff(folder, tiles[0].files["MK0_MLU_"]).grid
+    first = Raster(folder, tiles[0].files["MK0_MLU_"]).grid
     places = np.array([first.rowcol(tile.west, tile.north) for tile in tiles])
     if len(off := np.flatnonzero((np.abs(places - places.round()) > NOISE_PIXELS).any(axis=1))):
         name = tiles[off[0]].files["MK0_MLU_"]

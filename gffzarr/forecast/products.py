@@ -14,7 +14,7 @@ import shapely.geometry
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.forecast.picture import draw
-from gffzarr.geo import KM_PER_DEGREE, GeoTiff, write_cog
+from gffzarr.geo import KM_PER_DEGREE, Raster, write_cog
 from gffzarr.grid import LONLAT, Grid, Window, thinned
 from gffzarr.io import Storage
 from gffzarr.labels import Cleaning, Mosaic, grown
@@ -100,7 +100,7 @@ def write_all(
     _write_polygons(folder / "flood.geojson", classes, shards, tags["date"])
     flat = ((tile, values[0]) for tile, values in classes.pieces())
     overview, coarse = thinned(grid, box, flat, np.uint8(UNLABELLED))
-    written = GeoTiff(storage, "probability.tif").stream(grid, shards)
+    written = Raster(storage, "probability.tif").stream(grid, shards)
     flat = ((shard, values[0]) for shard, values in zip(shards, written, strict=True))
     chance, _ = thinned(grid, box, flat, np.float32("nan"))
     draw(chance, overview, coarse, roi, threshold).savefig(folder / "map.png", dpi=150)

@@ -6,12 +6,16 @@ take a block that failed to arrive for an empty one.
 
 import io
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
 import rasterio
 
-from gffzarr.io import Bytes
+from gffzarr.errors import InputError
+from gffzarr.grid import Window
+from gffzarr.io import Bytes, Range, Storage, fetch
 
 PIECE_BYTES = 2**19
 _NAME = "remote.tif"
@@ -21,68 +25,97 @@ def piece_starts(start: int, stop: int) -> range:
     return range(start - start % PIECE_BYTES, stop, PIECE_BYTES) if stop > start else range(0)
 
 
-@contextmanager
-def open_pieces(size: int, piece: Callable[[int], Bytes]) -> Iterator[Any]:
-    """The rasterio dataset of `size` bytes. `piece` gives the `PIECE_BYTES` from a start."""
-    opener = _Opener(size, piece)
-    with ExitStack() as stack:
-        with opener.checked():
-            file = stack.enter_context(rasterio.open(_NAME, driver="GTiff", opener=opener.open))
-        with opener.checked():
-            yield _Checked(file, opener)
+class Pieces(NamedTuple):
+    """The bytes of an open remote file. `get` gives the `PIECE_BYTES` from a start.
+
+    `prefetch(dataset, window)` surrounds the reading of a window, so that its blocks can be
+    fetched side by side.
+    """
+
+    size: int
+    get: Callable[[int], Bytes]
+    prefetch: Callable[[Any, Window], AbstractContextManager[None]] | None = None
 
 
-class _Opener:
-    def __init__(self, size: int, piece: Callable[[int], Bytes]) -> None:
-        self.size, self._piece = size, piece
+class RemoteFile(Protocol):
+    """A file that is read in pieces. It pickles, and its `str` holds no secret."""
+
+    def pieces(self) -> AbstractContextManager[Pieces]: ...
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """The `RemoteFile` for an object in a bucket or on a web site."""
+
+    storage: Storage
+    key: str
+
+    def pieces(self) -> AbstractContextManager[Pieces]:
+        storage, key = self.storage, self.key
+        # First, since `size` is not retried, and reports any failure on the web as an absence.
+        fetch(storage, [Range(key, 0, 1)])
+        try:
+            size = int(storage.fs.size(storage.path(key)))
+        except (OSError, TypeError):
+            raise InputError("its server does not give its size. Download it first.") from None
+
+        @lru_cache(32)
+        def get(start: int) -> Bytes:
+            return fetch(storage, [Range(key, start, min(start + PIECE_BYTES, size))])[0]
+
+        return nullcontext(Pieces(size, get))
+
+
+class Opener:
+    """Serves a file's pieces to GDAL, and remembers a failure to fetch one."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces = pieces
         self._failure: Exception | None = None
 
-    def open(self, path: str, mode: str = "rb") -> io.RawIOBase:
-        if path != _NAME:
-            raise FileNotFoundError(path)
-        return _File(self)
-
-    def read(self, start: int, stop: int) -> bytes:
-        starts = () if self._failure else piece_starts(start, min(stop, self.size))
-        try:
-            return b"".join(self._piece(s)[max(start - s, 0) : stop - s] for s in starts)
-        except Exception as error:
-            self._failure = error
-            return b""
+    @contextmanager
+    def dataset(self) -> Iterator[Any]:
+        """Open the file as a rasterio dataset."""
+        with ExitStack() as stack:
+            with self.reading(None, None):
+                file = stack.enter_context(rasterio.open(_NAME, driver="GTiff", opener=self._open))
+            yield file
 
     @contextmanager
-    def checked(self) -> Iterator[None]:
+    def reading(self, dataset: Any, window: Window | None) -> Iterator[None]:
+        """Surround any use of the dataset that reads the file, to raise what GDAL swallowed."""
+        prefetch = self.pieces.prefetch
         try:
-            yield
+            with prefetch(dataset, window) if window and prefetch else nullcontext():
+                yield
         finally:
             if self._failure:
                 raise self._failure from None
 
+    def read(self, start: int, stop: int) -> bytes:
+        starts = () if self._failure else piece_starts(start, min(stop, self.pieces.size))
+        try:
+            return b"".join(self.pieces.get(s)[max(start - s, 0) : stop - s] for s in starts)
+        except Exception as error:
+            self._failure = error
+            return b""
+
+    def _open(self, path: str, mode: str = "rb") -> io.RawIOBase:
+        if path != _NAME:
+            raise FileNotFoundError(path)
+        return _File(self)
+
 
 class _File(io.RawIOBase):
-    def __init__(self, opener: _Opener) -> None:
+    def __init__(self, opener: Opener) -> None:
         self._opener, self._position = opener, 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._opener.size)[whence]
+        self._position = offset + (0, self._position, self._opener.pieces.size)[whence]
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        stop = self._opener.size if size < 0 else self._position + size
+        stop = self._opener.pieces.size if size < 0 else self._position + size
         data = self._opener.read(self._position, stop)
         self._position += len(data)
         return data
-
-
-class _Checked:
-    """A rasterio dataset that gives no pixels once a read has failed."""
-
-    def __init__(self, file: Any, opener: _Opener) -> None:
-        self._file, self._opener = file, opener
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def read(self, *arguments: Any, **options: Any) -> Any:
-        with self._opener.checked():
-            return self._file.read(*arguments, **options)

@@ -124,8 +124,11 @@ class Grid:
         """With a western longitude in [-180, 180)."""
         return replace(self, west=float(wrap_longitude(self.west))) if self.crs == LONLAT else self
 
-    def locate(self, other: "Grid") -> Window:
-        """Where `other` lies on this grid; refused unless the two share a pixel lattice."""
+    def locate(self, other: "Grid", snap: bool = False) -> Window:
+        """Where `other` lies on this grid; refused unless the two share a pixel lattice.
+
+        With `snap` its pixels need only be the same size, and it goes to the nearest whole pixel.
+        """
         if other.crs != self.crs:
             raise InputError(f"its CRS is {other.crs}, not {self.crs}")
         drift = max(
@@ -137,10 +140,15 @@ class Grid:
                 f"its pixels measure {other.x_step:.9g} × {other.y_step:.9g}, "
                 f"not {self.x_step:.9g} × {self.y_step:.9g}"
             )
-        row, col = self.rowcol(other.west, other.north)
-        rows_off, cols_off = row - round(row), col - round(col)
-        if max(abs(rows_off), abs(cols_off)) > NOISE_PIXELS:
+        if not snap and (shift := self.snap_shift(other)):
             raise InputError(
-                f"its pixels are off the grid by {rows_off:.2f} rows and {cols_off:.2f} columns"
+                f"its pixels are off the grid by {-shift[0]:z.2f} rows and {-shift[1]:z.2f} columns"
             )
+        row, col = self.rowcol(other.west, other.north)
         return Window(round(row), round(col), other.height, other.width)
+
+    def snap_shift(self, other: "Grid") -> tuple[float, float] | None:
+        """The rows south and columns east that snapping moves `other`; None for float noise."""
+        row, col = self.rowcol(other.west, other.north)
+        shift = float(round(row) - row), float(round(col) - col)
+        return shift if max(map(abs, shift)) > NOISE_PIXELS else None

@@ -5,7 +5,7 @@ from posixpath import basename
 import numpy as np
 
 from gffzarr.errors import InputError, one_line, some
-from gffzarr.geo import GeoTiff, grid_of
+from gffzarr.geo import Raster
 from gffzarr.grid import LONLAT, fit_lonlat
 from gffzarr.io import NETCDF_LOCK, Storage
 from gffzarr.schema import LAYERS
@@ -16,7 +16,7 @@ _DIMS = ("time", "latitude", "longitude")
 
 def read_context(name: str, storage: Storage, key: str) -> Context:
     if LAYERS[name].scale == "static":
-        return _read_static(name, GeoTiff(storage, key))
+        return _read_static(name, Raster(storage, key))
     data = storage.read(key)
     try:
         return _read_daily(name, data)
@@ -53,17 +53,14 @@ def _read_daily(name: str, data: bytes) -> Context:
     return Context(values, grid, bands, days)
 
 
-def _read_static(name: str, tiff: GeoTiff) -> Context:
+def _read_static(name: str, raster: Raster) -> Context:
     layer = LAYERS[name]
-    with tiff.open() as file:
-        grid = grid_of(file)
-        if grid.crs != LONLAT:
-            raise InputError(f"its CRS is {grid.crs}, and context is always {LONLAT}")
-        names = file.descriptions if len(layer.bands) > 1 else layer.bands
+    with raster.open() as file:
+        if file.grid.crs != LONLAT:
+            raise raster.fault(f"its CRS is {file.grid.crs}, and context is always {LONLAT}")
+        names = file.dataset.descriptions if len(layer.bands) > 1 else layer.bands
         if lacking := [band for band in layer.model_bands if band not in names]:
-            raise InputError(f"it has no band named {some(lacking, 3)}")
+            raise raster.fault(f"it has no band named {some(lacking, 3)}")
         bands = tuple(dict.fromkeys(b for b in (*layer.bands, *names) if b and b in names))
-        values = file.read(out_dtype="float32")[[names.index(band) for band in bands]]
-        if file.nodata is not None:
-            values[values == np.float32(file.nodata)] = np.nan
-    return Context(values, grid.wrapped(), bands)
+        values = file.read(file.extent)[[names.index(band) for band in bands]]
+        return Context(values, file.grid.wrapped(), bands)

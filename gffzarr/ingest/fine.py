@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from gffzarr.errors import InputError, one_line, some
-from gffzarr.geo import GeoTiff
+from gffzarr.geo import Raster
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
 from gffzarr.schema import FLOOD, LAYERS, TILE, UNLABELLED
@@ -25,16 +25,17 @@ MAX_TILES = 1_000_000
 class FineFile:
     """A `FineSource` that reads only the blocks under the windows asked for."""
 
-    file: GeoTiff
+    file: Raster
     layer: str
     compact: bool = False
+    snap: bool = False
 
     def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
         layer = LAYERS[self.layer]
-        with closing(self.file.stream(grid, windows, layer.fill)) as stream:
+        with closing(self.file.stream(grid, windows, layer.fill, layer.flags, self.snap)) as stream:
             for values in stream:
                 if len(values) != len(layer.bands):
-                    raise self._fault(f"it has {len(values)} bands, not {len(layer.bands)}")
+                    raise self.file.fault(f"it has {len(values)} bands, not {len(layer.bands)}")
                 if layer.flags:
                     yield self._classes(values)
                 else:
@@ -50,11 +51,10 @@ class FineFile:
             wrong |= (classes > KURO_SIWO_INVALID) & (classes != UNLABELLED)
             classes[classes == KURO_SIWO_INVALID] = UNLABELLED
         if wrong.any():
-            raise self._fault(f"it holds {some(np.unique(values[wrong]), 3)}, which is no class")
+            raise self.file.fault(
+                f"it holds {some(np.unique(values[wrong]), 3)}, which is no class"
+            )
         return classes
-
-    def _fault(self, cause: str) -> InputError:
-        return InputError(f"{self.file.name}: {cause}")
 
 
 def read_tile_list(storage: Storage, key: str, grid: Grid) -> np.ndarray:

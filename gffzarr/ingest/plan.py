@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from gffzarr.errors import GffError, InputError, one_line
-from gffzarr.geo import Coastline, GeoTiff
+from gffzarr.geo import Coastline, Raster
 from gffzarr.grid import align_to_chunks
 from gffzarr.ingest.coarse import read_context
 from gffzarr.ingest.fine import COMPACT_BITS, FineFile, read_tile_list
@@ -43,7 +44,7 @@ def plan_roi(
     entry: Entry, layers: list[str], staged: Staged, coastline: Coastline, compact: bool
 ) -> RoiPlan | None:
     """The plan for these layers of an ROI, or None if it lists no tiles."""
-    labels = GeoTiff(*place_of(staged, entry.files["floodmap"])).grid
+    labels = Raster(*place_of(staged, entry.files["floodmap"])).grid
     tiles = read_tile_list(*place_of(staged, entry.tile_list), labels)
     if not len(tiles):
         return None
@@ -66,11 +67,16 @@ def plan_roi(
     except (TypeError, ValueError) as error:
         raise InputError(f"{entry.id}{META}: {one_line(error)}") from error
     fine, context = {}, {}
+    radar: dict[str, Any] = dict(_COMPACT) if compact else {}
     for name in layers:
         place = place_of(staged, entry.files[name])
-        if LAYERS[name].scale == "fine":
-            fine[name] = FineFile(GeoTiff(*place), name, compact and name == "s1")
+        if name == "s1":
+            # A file that several dates of a site share lies on the grid of only one of them.
+            fine[name] = FineFile(file := Raster(*place), name, compact, snap=True)
+            if shift := grid.snap_shift(file.grid):
+                radar["snapped_pixels"] = [round(pixels, 3) + 0.0 for pixels in shift]
+        elif LAYERS[name].scale == "fine":
+            fine[name] = FineFile(Raster(*place), name)
         else:
             context[name] = partial(read_context, name, *place)
-    attributes = {"s1": _COMPACT} if compact else {}
-    return RoiPlan(roi, tiles, coastline.distance_km, fine, context, attributes)
+    return RoiPlan(roi, tiles, coastline.distance_km, fine, context, {"s1": radar})

@@ -6,7 +6,7 @@
 
 - a GeoTIFF's path or URL, or a tuple of two (VV and VH), in dB or linear and on any grid;
 - a source: `source(grid, windows)` yields linear VV and VH for each window, as float32 [2, y, x]
-  with NaN for nodata (`store.jobs.FineSource`, such as `store.warp.Warped`). It is asked only for
+  with NaN for nodata (`store.jobs.FineSource`, such as `geo.Warped`). It is asked only for
   the parts that the search reaches, and must pickle to run on a cluster;
 - `Scene(source, name)`, so that the labels record its name.
 

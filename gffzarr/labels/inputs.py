@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from gffzarr.errors import InputError, check_known, one_line, some
-from gffzarr.geo import Raster, crs_name, read_values
+from gffzarr.geo import Raster, crs_name
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage, is_web
 from gffzarr.labels.cleaning import CLASSES, as_classes, most_likely
@@ -47,7 +47,7 @@ def open_source(storage: Storage, roi: str | None, variable: str | None) -> Labe
     if roi is not None:
         return _open_roi(Snapshot(storage).reader(roi))
     if is_geotiff(storage):
-        return _open_geotiff(Raster(storage.url, storage.options))
+        return _open_geotiff(Raster(storage))
     if storage.exists(index.COMMIT):
         rois = some(Snapshot(storage).roi_table.index, 3)
         raise InputError(f"{storage} is a store. Choose an ROI with `roi=`: {rois}.")
@@ -100,40 +100,32 @@ def _read_roi(
 
 
 def _open_geotiff(raster: Raster) -> LabelInput:
-    grid = raster.grid()
-    check_size(grid)
     with raster.open() as file:
-        if file.count != 1 and not (file.count in _LOGIT_BANDS and "float" in file.dtypes[0]):
+        check_size(file.grid)
+        count, dtype = len(file.bands), file.dataset.dtypes[0]
+        if count != 1 and not (count in _LOGIT_BANDS and "float" in dtype):
             raise InputError(
-                f"{raster} has {file.count} bands of {file.dtypes[0]}. Give one band of classes, "
+                f"{raster} has {count} bands of {dtype}. Give one band of classes, "
                 "or 3 or 12 of floating-point logits."
             )
-        if file.count == 1:
-            _check_nodata(raster, file.nodata)
-        stored = [grid.extent]
-        # The absent blocks of a sparse file are nodata.
-        if file.nodata is not None:
-            stored = [
-                Window(block.row_off, block.col_off, block.height, block.width)
-                for (row, col), block in file.block_windows(1)
-                if any(
-                    file.get_tag_item(f"BLOCK_OFFSET_{col}_{row}", "TIFF", b) for b in file.indexes
-                )
-            ]
-        tags = _provenance(file.tags())
-    return LabelInput(grid, partial(_read_geotiff, raster), _tiles(stored, grid), tags)
+        if count == 1:
+            _check_nodata(raster, file.dataset.nodata)
+        tiles, tags = _tiles(file.stored_blocks(), file.grid), _provenance(file.dataset.tags())
+        return LabelInput(file.grid, partial(_read_geotiff, raster), tiles, tags)
 
 
 def _read_geotiff(
     raster: Raster, grid: Grid, windows: Sequence[Window]
 ) -> Generator[np.ndarray, None, None]:
-    with raster.open() as file, raster.faults():
+    with raster.open() as file:
         for window in windows:
-            if file.count > 1:
-                yield _from_logits(partial(read_values, file, None), window)
-            else:
-                values = file.read(window=window.ranges, masked=True)
-                yield as_classes(np.where(values.mask, np.uint8(UNLABELLED), values.data))
+            if len(file.bands) > 1:
+                yield _from_logits(file.read, window)
+                continue
+            values = file.read(window, UNLABELLED)
+            with raster.faults():
+                classes = as_classes(values)
+            yield classes
 
 
 def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:

@@ -54,8 +54,8 @@ class GeoTiffOutput:
     def __init__(self, storage: Storage, overwrite: bool) -> None:
         self.storage, self.overwrite, self.held = storage, overwrite, None
         if storage.exists(""):
-            with suppress(InputError), Raster(storage.url, storage.options).open() as file:
-                self.held = file.tags().get(_TAG)
+            with suppress(InputError), Raster(storage).open() as file:
+                self.held = file.dataset.tags().get(_TAG)
             if self.held is None:
                 raise InputError(f"{storage} exists and is not from gffzarr. Choose a new name.")
 

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gffzarr.errors import InputError, check_known
-from gffzarr.geo import Raster, Warped, read_values
+from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Location, Storage, storage_at, workers_see
 from gffzarr.labels.cleaning import UNCOVERED, checked_cover
@@ -74,7 +74,7 @@ def rasters_at(files: Files, options: Options) -> list[Raster]:
     storages = [
         readable(f, options) for f in ([files] if isinstance(files, os.PathLike) else files)
     ]
-    return [Raster(storage.url, storage.options) for storage in storages]
+    return [Raster(storage) for storage in storages]
 
 
 def open_scene(
@@ -117,13 +117,12 @@ def open_scene(
             f"{name}: its units are ambiguous. A median VH of {medians[1]:.2g} is bright for "
             "linear power, and usual for amplitude. Say which with `units=`."
         )
-    return Scene(_reader(bands, kinds, edge), name, bands[0].raster.grid())
+    return Scene(_reader(bands, kinds, edge), name, bands[0].raster.grid)
 
 
 def _reader(bands: Sequence[_Band], kinds: Sequence[str], edge: float) -> FineSource:
     def warped(chosen: Sequence[_Band], kind: str) -> Warped:
-        storage = chosen[0].raster.storage
-        raster = Raster(storage.url, storage.options, [band.number for band in chosen])
+        raster = replace(chosen[0].raster, bands=[band.number for band in chosen])
         return Warped([raster], prepare=partial(_linear, kind, edge=edge))
 
     if bands[0].raster is bands[1].raster and kinds[0] == kinds[1]:
@@ -131,26 +130,19 @@ def _reader(bands: Sequence[_Band], kinds: Sequence[str], edge: float) -> FineSo
     return _Stacked([warped([band], kind) for band, kind in zip(bands, kinds, strict=True)])
 
 
-def _sample(raster: Raster, file: Any) -> np.ndarray:
-    shape = (file.count, *(min(side, _SAMPLE_SIDE) for side in file.shape))
-    with raster.faults():
-        if "complex" in file.dtypes[0]:
-            raise InputError("it holds complex numbers. Give calibrated backscatter.")
-        return read_values(file, None, Window(0, 0, *file.shape), out_shape=shape)
-
-
 def _bands(raster: Raster) -> list[_Band]:
     with raster.open() as file:
-        samples, descriptions = _sample(raster, file), file.descriptions
+        if "complex" in file.dataset.dtypes[0]:
+            raise raster.fault("it holds complex numbers. Give calibrated backscatter.")
+        samples, descriptions = file.sample(_SAMPLE_SIDE), file.dataset.descriptions
     bands = []
     for number, (sample, description) in enumerate(zip(samples, descriptions, strict=True), 1):
         found = _POLARISATION.findall((description or "").upper())
         if not found and len(samples) == 1:
             found = _POLARISATION.findall(str(raster).rpartition("/")[2].upper())
         polarisation = found[0] if len(set(found)) == 1 else None
-        bands.append(
-            _Band(raster, number, polarisation, sample[(sample > _SENTINEL) & (sample != 0)])
-        )
+        usable = np.isfinite(sample) & (sample > _SENTINEL) & (sample != 0)
+        bands.append(_Band(raster, number, polarisation, sample[usable]))
     if not all(band.sample.size for band in bands[:2]):
         raise InputError(f"{raster} holds no backscatter: a band is all nodata, or under -999.")
     return bands
@@ -187,9 +179,9 @@ def open_layer(name: str, layer: Files | FineSource, grid: Grid, options: Option
         return layer
     rasters = rasters_at(layer, options)
     for raster in rasters:
-        with raster.open() as file, raster.faults():
-            if file.count != 1:
-                raise InputError(f"it has {file.count} bands, and {name} has one.")
+        with raster.open() as file:
+            if len(file.bands) != 1:
+                raise raster.fault(f"it has {len(file.bands)} bands, and {name} has one.")
     source = Warped(rasters)
     if name == "worldcover":
         source = Warped(rasters, "nearest", "uint8", UNCOVERED, _sea_as_zero)

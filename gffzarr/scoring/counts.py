@@ -51,15 +51,13 @@ def count_tiles(labels: np.ndarray, permanent: np.ndarray, predicted: np.ndarray
     return ones.sum(axis=-1, dtype=np.int32).reshape(len(labels), len(COLUMNS)).astype(np.int64)
 
 
-def find_fault(
-    labels: np.ndarray, predicted: np.ndarray, nodata: float | None = None
-) -> str | None:
-    """Why a prediction cannot be scored, if it cannot. A class is never `nodata`."""
+def find_fault(labels: np.ndarray, predicted: np.ndarray) -> str | None:
+    """Why a prediction cannot be scored, if it cannot."""
     if predicted.dtype == np.uint8 and predicted.max() <= FLOOD:
         return None
     other = (predicted != BACKGROUND) & (predicted != PERMANENT_WATER) & (predicted != FLOOD)
     values = predicted[other]
-    missing = (values == UNLABELLED) | np.isnan(values) | (values == nodata if nodata else False)
+    missing = (values == UNLABELLED) | np.isnan(values)
     if not missing.all():
         return f"holds {values[~missing][0]:g}, which is neither 0 (background) nor 1 or 2 (water)"
     if gaps := np.count_nonzero(labels[other] != UNLABELLED):

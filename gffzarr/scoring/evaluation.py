@@ -192,7 +192,7 @@ def _count_part(
     """A fault is returned, not raised, so that one run names every ROI that has one."""
     roi, rowcols = cube.roi, tiles[:, 1:].tolist()
     try:
-        pieces, nodata = predictions.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
+        pieces = predictions.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
     except GffError as error:
         return _Fault(roi.id, one_line(error).rstrip("."))
     labels, cover = (cube.read_tiles(name, rowcols)[:, 0] for name in ("floodmap", mask.layer))
@@ -200,9 +200,9 @@ def _count_part(
     for start in range(0, len(tiles), _CACHED_TILES):
         part = slice(start, start + _CACHED_TILES)
         predicted = np.asarray(pieces[part])
-        if find_fault(labels[part], predicted, nodata):
+        if find_fault(labels[part], predicted):
             for tile, truth, piece in zip(tiles[part, 0], labels[part], predicted, strict=True):
-                if fault := find_fault(truth, piece, nodata):
+                if fault := find_fault(truth, piece):
                     return _Fault(roi.id, f"tile {tile} {fault}")
         counts.append(count_tiles(labels[part], cover[part] == mask.value, predicted))
     return np.concatenate(counts)

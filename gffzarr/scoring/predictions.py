@@ -1,6 +1,7 @@
-"""Where forecasts are read from: the cubes that `predict` writes, or a folder of GeoTIFFs."""
+"""Where predictions are read from: the cubes that `predict` writes, or a folder of GeoTIFFs."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
-from gffzarr.schema import UNLABELLED, WATER
+from gffzarr.schema import LAYERS, UNLABELLED, WATER
 from gffzarr.store import CubeReader, RecordFile, cube_path
 
 PREDICTIONS = RecordFile("predictions")
@@ -29,10 +30,8 @@ class Predictions(Protocol):
 
     def lacks(self, rois: Iterable[str]) -> list[str]: ...
 
-    def read(
-        self, roi: str, grid: Grid, windows: Sequence[Window]
-    ) -> tuple[list[np.ndarray], float | None]:
-        """Windows of `grid`, each [y, x], and a value besides 255 that means no forecast."""
+    def read(self, roi: str, grid: Grid, windows: Sequence[Window]) -> list[np.ndarray]:
+        """Windows of `grid`, each [y, x], with 255 where there is no prediction."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,14 @@ class Cubes:
     def lacks(self, rois: Iterable[str]) -> list[str]:
         return [roi for roi in rois if roi not in self.rois]
 
-    def read(
-        self, roi: str, grid: Grid, windows: Sequence[Window]
-    ) -> tuple[list[np.ndarray], None]:
+    def read(self, roi: str, grid: Grid, windows: Sequence[Window]) -> list[np.ndarray]:
         try:
             cube = CubeReader(self.storage, cube_path(roi))
         except FileNotFoundError as error:
             raise InputError("its cube is lost; run predict again") from error
         place = grid.locate(cube.roi.grid)
         rowcols = [(window.row - place.row, window.col - place.col) for window in windows]
-        return list(cube.read_tiles(WATER.name, rowcols)[:, 0]), None
+        return list(cube.read_tiles(WATER.name, rowcols)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -68,21 +65,17 @@ class GeoTiffs:
     def lacks(self, rois: Iterable[str]) -> list[str]:
         return [roi for roi in rois if not self.storage.exists(f"{roi}.tif")]
 
-    def read(
-        self, roi: str, grid: Grid, windows: Sequence[Window]
-    ) -> tuple[list[np.ndarray], float | None]:
-        from rasterio.enums import MaskFlags
+    def read(self, roi: str, grid: Grid, windows: Sequence[Window]) -> list[np.ndarray]:
+        from gffzarr.geo import Raster
 
-        from gffzarr.geo import GeoTiff
-
-        geotiff = GeoTiff(self.storage, f"{roi}.tif")
-        with geotiff.open() as file:
-            bands, nodata, masks = file.count, file.nodata, file.mask_flag_enums[0]
-        if bands != 1:
-            raise InputError(f"it has {bands} bands, not one band of classes")
-        if MaskFlags.per_dataset in masks:
-            raise InputError("it has a mask band; write 255 where there is no forecast instead")
-        return [piece[0] for piece in geotiff.stream(grid, windows, UNLABELLED)], nodata
+        raster, classes = Raster(self.storage, f"{roi}.tif"), LAYERS["floodmap"].flags
+        pieces = []
+        with closing(raster.stream(grid, windows, UNLABELLED, classes)) as stream:
+            for values in stream:
+                if len(values) != 1:
+                    raise InputError(f"it has {len(values)} bands, not one band of classes")
+                pieces.append(values[0])
+        return pieces
 
 
 def open_predictions(storage: Storage) -> Predictions:

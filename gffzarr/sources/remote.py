@@ -3,16 +3,16 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import product
 from typing import Any
 
-import rasterio
 import requests
 
 from gffzarr.errors import redact
-from gffzarr.geo import GDAL_OPTIONS, PIECE_BYTES, Raster, open_pieces, piece_starts
-from gffzarr.io import Bytes, DownloadError, Range, Storage, patient, refusal
+from gffzarr.geo import PIECE_BYTES, Pieces, piece_starts
+from gffzarr.grid import Window
+from gffzarr.io import Bytes, DownloadError, Range, patient, refusal
 from gffzarr.sources.options import Cache
 from gffzarr.store import codec
 
@@ -22,12 +22,13 @@ REQUESTS_AT_ONCE, PIECES_PER_REQUEST = 8, 4
 Signer = Callable[[str, bool], str]
 
 
-class RemoteRaster(Raster):
-    """Holds no signature, so it can be pickled and named. `find` makes one."""
+class CachedFile:
+    """A file on the web, as the place of a `Raster`. `find` makes one.
+
+    It holds no signature, so it can be pickled and named.
+    """
 
     def __init__(self, url: str, cache: Cache, sign: Signer | None) -> None:
-        # A `Storage` in memory stands for one that is never read: it only marks this as remote.
-        self.storage, self.bands = Storage("memory://"), None
         self.url, self.cache, self.sign = url, cache, sign
         self.size, self.version = 0, ""
 
@@ -35,15 +36,15 @@ class RemoteRaster(Raster):
         return redact(self.url)
 
     @classmethod
-    def find(cls, url: str, cache: Cache, sign: Signer | None = None) -> "RemoteRaster | None":
+    def find(cls, url: str, cache: Cache, sign: Signer | None = None) -> "CachedFile | None":
         """None only if the server says that it has no such file."""
-        raster = cls(url, cache, sign)
+        file = cls(url, cache, sign)
         with patient(requests.Session()) as session:
-            reply = raster.request(session, 0, 1)
+            reply = file.request(session, 0, 1)
         if reply.status_code == 404 and b"NoSuchBucket" not in reply.content:
             return None
-        raster.size, raster.version = _identity(reply)
-        return raster
+        file.size, file.version = _identity(reply)
+        return file
 
     def request(self, session: requests.Session, start: int, stop: int) -> requests.Response:
         headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
@@ -55,13 +56,10 @@ class RemoteRaster(Raster):
         return reply
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
-        with ExitStack() as stack:
-            pieces = _Pieces(self, stack.enter_context(patient(requests.Session())))
-            with self.faults():
-                stack.enter_context(rasterio.Env(**GDAL_OPTIONS))
-                file = stack.enter_context(open_pieces(self.size, pieces.get))
-            yield _Prefetching(file, pieces)
+    def pieces(self) -> Iterator[Pieces]:
+        with patient(requests.Session()) as session:
+            held = _HeldPieces(self, session)
+            yield Pieces(self.size, held.get, held.prefetch)
 
 
 def _identity(reply: requests.Response) -> tuple[int, str]:
@@ -76,14 +74,28 @@ def _identity(reply: requests.Response) -> tuple[int, str]:
     return int(size), reply.headers.get("ETag") or reply.headers.get("Last-Modified", "")
 
 
-class _Pieces:
+class _HeldPieces:
     """The bytes of a remote file, `held` in memory for one read and kept on disk for later ones."""
 
-    def __init__(self, raster: RemoteRaster, session: requests.Session) -> None:
-        self.raster, self.session, self.disk = raster, session, raster.cache.blocks()
-        name = f"{raster} {raster.size} {raster.version}"
+    def __init__(self, file: CachedFile, session: requests.Session) -> None:
+        self.file, self.session, self.disk = file, session, file.cache.blocks()
+        name = f"{file} {file.size} {file.version}"
         self.digest = hashlib.sha256(name.encode()).hexdigest()
         self.held: dict[int, Bytes] = {}
+        self.seen: set[tuple[int, ...]] = set()
+
+    @contextmanager
+    def prefetch(self, dataset: Any, window: Window) -> Iterator[None]:
+        """Hold the blocks of a window that GDAL has not read yet, while it reads them."""
+        axes = (
+            range(start // size, (stop - 1) // size + 1)
+            for (start, stop), size in zip(window.ranges, dataset.block_shapes[0], strict=True)
+        )
+        blocks = set(product(*axes)) - self.seen
+        self.seen |= blocks
+        self.hold([_block_span(dataset, row, col) for row, col in blocks])
+        yield
+        self.held.clear()
 
     def hold(self, spans: list[tuple[int, int]]) -> None:
         runs: list[list[int]] = []
@@ -117,39 +129,17 @@ class _Pieces:
         return start in self.held
 
     def _fetch(self, run: list[int]) -> dict[int, bytes]:
-        raster, first = self.raster, run[0]
-        stop = min(run[-1] + PIECE_BYTES, raster.size)
-        reply = raster.request(self.session, first, stop)
-        if _identity(reply) != (raster.size, raster.version) or len(reply.content) != stop - first:
-            raise DownloadError(f"{raster} has changed on the server. Run this again.")
+        file, first = self.file, run[0]
+        stop = min(run[-1] + PIECE_BYTES, file.size)
+        reply = file.request(self.session, first, stop)
+        if _identity(reply) != (file.size, file.version) or len(reply.content) != stop - first:
+            raise DownloadError(f"{file} has changed on the server. Run this again.")
         return {start: reply.content[start - first : start - first + PIECE_BYTES] for start in run}
 
 
-class _Prefetching:
-    """A rasterio dataset whose `read` fetches the blocks of its window side by side."""
-
-    def __init__(self, file: Any, pieces: _Pieces) -> None:
-        self._file, self._pieces = file, pieces
-        self._seen: set[tuple[int, ...]] = set()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def read(self, bands: list[int], window: Any, **options: Any) -> Any:
-        axes = (
-            range(start // size, (stop - 1) // size + 1)
-            for (start, stop), size in zip(window, self._file.block_shapes[0], strict=True)
-        )
-        blocks = set(product(*axes)) - self._seen
-        self._seen |= blocks
-        self._pieces.hold([self._span(row, col) for row, col in blocks])
-        values = self._file.read(bands, window=window, **options)
-        self._pieces.held.clear()
-        return values
-
-    def _span(self, row: int, col: int) -> tuple[int, int]:
-        start, size = (
-            int(self._file.get_tag_item(f"BLOCK_{item}_{col}_{row}", "TIFF", bidx=1) or 0)
-            for item in ("OFFSET", "SIZE")
-        )
-        return start, start + size
+def _block_span(dataset: Any, row: int, col: int) -> tuple[int, int]:
+    start, size = (
+        int(dataset.get_tag_item(f"BLOCK_{item}_{col}_{row}", "TIFF", bidx=1) or 0)
+        for item in ("OFFSET", "SIZE")
+    )
+    return start, start + size

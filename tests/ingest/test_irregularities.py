@@ -101,6 +101,22 @@ def test_two_dates_of_a_site_share_a_radar_file_of_another_extent(release, roi, 
         np.testing.assert_array_equal(batch_of(store, name, ["s1"])["s1"], before)
 
 
+@pytest.mark.parametrize(
+    ("rows", "cols", "shift"),
+    [(0.3, -0.45, [-0.3, 0.45]), (1.8, 0, [0.2, 0]), (0.001, -0.001, None)],
+)
+def test_radar_off_the_grid_is_snapped_to_the_nearest_pixel(release, roi, run, rows, cols, shift):
+    def move(values, profile):
+        profile["transform"] @= Affine.translation(cols, rows)
+        return values
+
+    edit_raster(file_of(release, roi, "s1"), move)
+    _, store = run(layers=["s1"])
+    assert store.cube(roi)["fine"].s1.attrs.get("snapped_pixels") == shift
+    assert_fine_equal(store, release, roi, ["s1"])
+    assert gffzarr.verify(store, against=release, progress=False).ok
+
+
 def test_tiles_without_radar_are_kept_and_reported(release, roi, run):
     west, _, _, north = geopandas.read_file(file_of(release, roi, "tiles")).bounds.iloc[2]
 

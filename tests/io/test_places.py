@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 from gffzarr.errors import GffError, InputError
-from gffzarr.geo.geotiff import GeoTiff
+from gffzarr.geo.raster import Raster
 from gffzarr.grid import Grid, Window
 from gffzarr.io.storage import Storage
 from tests.support.web import web_site
@@ -31,7 +31,7 @@ def test_a_geotiff_on_the_web_is_right_or_names_the_failure_without_its_password
         site.files = {"a.tif": path.read_bytes(), "b.tif": b"not a TIFF"}
         storage, corner = Storage(site.url.replace("//", "//me:hunter2@")), Window(900, 900)
         site.faults["a.tif"] = [503, None] * 10
-        (found,) = GeoTiff(storage, "a.tif").read(grid, [corner])
+        (found,) = Raster(storage, "a.tif").stream(grid, [corner])
         np.testing.assert_array_equal(found, values[:, *corner.slices])
         for key, good_requests, cause in (
             *(("a.tif", count, "503") for count in range(3)),
@@ -39,5 +39,5 @@ def test_a_geotiff_on_the_web_is_right_or_names_the_failure_without_its_password
         ):
             site.faults[key] = [None] * good_requests + [503] * 2000
             with pytest.raises(GffError, match=f"{key}.*{cause}") as caught:
-                GeoTiff(storage, key).read(grid, [corner])
+                list(Raster(storage, key).stream(grid, [corner]))
             assert "hunter2" not in str(caught.value)

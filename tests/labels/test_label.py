@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 from gffzarr.cli import app
 from gffzarr.errors import GffError, InputError
-from gffzarr.geo.warp import Raster, Warped
+from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
+from gffzarr.io import Storage
 from gffzarr.labels import Ensemble, Mapper, NothingToMap, label, label_to, open_scene, seeds
 from gffzarr.labels.mosaic import read_window
 from tests.labels.scenes import UTM, Field, radar, write_tif
@@ -112,7 +113,7 @@ def test_scenes_and_worldcover_may_be_on_other_grids(tmp_path):
         padded = write_tif(
             tmp_path / "utm.tif", np.pad(values, [(0, 0), (20, 20), (20, 20)], "edge"), wide
         )
-        warped = Warped([Raster(padded)], resampling)
+        warped = Warped([Raster(Storage(padded))], resampling)
         return write_tif(tmp_path / name, read_window(warped, lonlat, lonlat.extent), lonlat)
 
     post, pre = write_tif(tmp_path / "post.tif", DURING), moved("pre.tif", BEFORE, "bilinear")

@@ -205,5 +205,5 @@ def test_a_geotiff_scores_the_same_however_it_was_saved(store, perfect, saved):
 def test_masked_pixels_are_not_taken_for_dry(store, perfect):
     with rasterio.open(perfect / f"{store.split_rois(0, 'test')[0]}.tif", "r+") as file:
         file.write_mask(False)
-    with pytest.raises(InputError, match="mask band"):
+    with pytest.raises(InputError, match=r"no prediction for \d+ labelled pixels"):
         evaluate(store, perfect)

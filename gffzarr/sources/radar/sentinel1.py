@@ -16,7 +16,7 @@ from shapely.geometry.base import BaseGeometry
 from gffzarr.errors import InputError
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
-from gffzarr.io import DownloadError
+from gffzarr.io import DownloadError, Storage
 from gffzarr.sources.context_layers import ContextSettings
 from gffzarr.sources.options import Cache, Day
 from gffzarr.sources.radar import asf, planetary
@@ -29,7 +29,7 @@ from gffzarr.sources.radar.scenes import (
     into_passes,
     latest_before,
 )
-from gffzarr.sources.remote import RemoteRaster
+from gffzarr.sources.remote import CachedFile
 from gffzarr.store import RELEASE_BACKSCATTER, FineSource
 
 # A footprint's straight edges miss a frame's by a few kilometres, so its neighbour may be needed.
@@ -157,13 +157,13 @@ def read_pass(
     if settings.provider == "asf":
         folder = cache.path / "sentinel1"
         paths = [p for s in overflight.scenes for p in asf.processed(s, area, folder, settings.gpt)]
-        return Warped([Raster(path, bands=(1, 2)) for path in paths], prepare=_positive)
+        return Warped([Raster(Storage(path), bands=(1, 2)) for path in paths], prepare=_positive)
 
     def asset(scene: Any, role: str) -> Raster:
-        raster = RemoteRaster.find(scene.files[role], cache, planetary.Signer(settings.address))
-        if raster is None:
+        file = CachedFile.find(scene.files[role], cache, planetary.Signer(settings.address))
+        if file is None:
             raise DownloadError(f"The catalog lists {scene.id}, but its {role} file is missing.")
-        return raster
+        return Raster(file)
 
     vv, vh = (
         Warped([asset(scene, role) for scene in overflight.scenes], prepare=_positive)

@@ -16,7 +16,7 @@ from gffzarr.grid import Grid, wrap_longitude
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.sources.context_layers import ContextSettings, Url
 from gffzarr.sources.options import Cache
-from gffzarr.sources.remote import REQUESTS_AT_ONCE, RemoteRaster
+from gffzarr.sources.remote import REQUESTS_AT_ONCE, CachedFile
 from gffzarr.store import Context
 
 JRC_YEARS = 1984, 2021
@@ -127,17 +127,17 @@ class Tiles:
 
 
 def find_tiles(settings: StaticSettings, area: BaseGeometry, cache: Cache) -> Tiles:
-    def first(urls: list[str]) -> RemoteRaster | None:
-        return next(filter(None, (RemoteRaster.find(url, cache) for url in urls)), None)
+    def first(urls: list[str]) -> CachedFile | None:
+        return next(filter(None, (CachedFile.find(url, cache) for url in urls)), None)
 
     wanted = tile_urls(settings, area)
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         found = dict(zip(wanted, pool.map(first, wanted.values()), strict=True))
     names = {box: urls[0].rpartition("/")[2] for box, urls in wanted.items()}
     return Tiles(
-        [raster for raster in found.values() if raster],
-        {box: names[box] for box, raster in found.items() if not raster},
-        {box: names[box] for box, r in found.items() if r and r.url != wanted[box][0]},
+        [Raster(file) for file in found.values() if file],
+        {box: names[box] for box, file in found.items() if not file},
+        {box: names[box] for box, f in found.items() if f and f.url != wanted[box][0]},
     )
 
 
