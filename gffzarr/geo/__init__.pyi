@@ -18,6 +18,9 @@ from .cog import write_cog as write_cog
 from .footprints import lonlat_bounds as lonlat_bounds
 from .footprints import lonlat_corners as lonlat_corners
 from .gshhg import sea_coast as sea_coast
+from .netcdf import NetCDF as NetCDF
+from .netcdf import open_netcdf as open_netcdf
+from .opencv import serial_opencv as serial_opencv
 from .opener import PIECE_BYTES as PIECE_BYTES
 from .opener import Pieces as Pieces
 from .opener import piece_starts as piece_starts

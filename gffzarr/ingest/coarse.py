@@ -7,11 +7,9 @@ import numpy as np
 from gffzarr.errors import InputError, one_line, some
 from gffzarr.geo import Raster
 from gffzarr.grid import LONLAT, fit_lonlat
-from gffzarr.io import NETCDF_LOCK, Storage
+from gffzarr.io import Storage
 from gffzarr.schema import LAYERS
 from gffzarr.store import Context
-
-_DIMS = ("time", "latitude", "longitude")
 
 
 def read_context(name: str, storage: Storage, key: str) -> Context:
@@ -26,31 +24,22 @@ def read_context(name: str, storage: Storage, key: str) -> Context:
 
 
 def _read_daily(name: str, data: bytes) -> Context:
-    import netCDF4
+    from gffzarr.geo import open_netcdf
 
     bands = LAYERS[name].bands
-    with NETCDF_LOCK, netCDF4.Dataset("release.nc", memory=data) as file:
-        if lacking := [v for v in (*_DIMS, *bands) if v not in file.variables]:
+    with open_netcdf(data) as file:
+        if lacking := [v for v in ("time", *bands) if v not in file.variables]:
             raise InputError(f"it has no variable {some(lacking)}")
-        time, latitude, longitude = (np.asarray(file[dim][:]) for dim in _DIMS)
-        calendar = getattr(file["time"], "calendar", "standard")
-        dates = netCDF4.num2date(time, getattr(file["time"], "units", ""), calendar, False, True)
-        stack = []
-        for band in bands:
-            dims = file[band].dimensions
-            if sorted(dims) != sorted(_DIMS):
-                raise InputError(f"{band} has dimensions {dims}, not {_DIMS}")
-            values = np.ma.filled(file[band][:].astype(np.float32, copy=False), np.nan)
-            stack.append(values.transpose([dims.index(dim) for dim in _DIMS]))
-    days, order = np.unique(np.array(dates, "datetime64[D]"), return_index=True)
-    if len(days) != len(time) or not len(days):
-        raise InputError(f"it has {len(time)} time steps on {len(days)} days, not one for each day")
-    grid, rows, cols = fit_lonlat(latitude, longitude)
-    values = np.stack(stack)
-    for axis, index in enumerate((order, rows, cols), start=1):
-        if (np.diff(index) != 1).any():
-            values = values.take(index, axis)
-    return Context(values, grid, bands, days)
+        times = file.times("time")
+        days, order = np.unique(times[~np.isnat(times)].astype("datetime64[D]"), return_index=True)
+        if len(days) != times.size or not len(days):
+            raise InputError(
+                f"it has {times.size} time steps on {len(days)} days, not one for each day"
+            )
+        grid, rows, cols = fit_lonlat(file.latitude, file.longitude)
+        stack = [file.read(band, {"time": slice(None)}, rows, cols) for band in bands]
+    values = np.stack(stack, dtype=np.float32)
+    return Context(values[:, order] if (np.diff(order) != 1).any() else values, grid, bands, days)
 
 
 def _read_static(name: str, raster: Raster) -> Context:

@@ -52,9 +52,7 @@ def _read(path: Path, name: str, selection: Subset, zipped: bool = False) -> Ite
     if head.startswith(b"PK") and not zipped:
         yield from _read_zip(path, selection)
     elif head.startswith((b"CDF", b"\x89HDF")):
-        # The NetCDF library reads a classic file that was cut short as zeros; SciPy refuses it.
-        engine = "scipy" if head.startswith((b"CDF\x01", b"CDF\x02")) else "netcdf4"
-        yield from read_netcdf(path, name, engine, selection)
+        yield from read_netcdf(path, name, selection)
     elif b"GRIB" in head:
         yield from read_grib(path, name, selection)
     else:
