@@ -8,15 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gffzarr.errors import InputError
 from gffzarr.geo import Raster, write_cog
-from gffzarr.grid import LONLAT, Grid, Window
 from gffzarr.io import PARTIAL, Storage
 from gffzarr.labels.mosaic import Mosaic, by_cell
 from gffzarr.schema import CUBE_LAYERS, SHARD, Layer
-from gffzarr.store import RecordFile, codec, layout, metadata, to_json
+from gffzarr.store import GroupWriter, RecordFile, layout, metadata, to_json
 
 RECORD = RecordFile("labels")
 _ROOT = "zarr.json"
@@ -97,28 +94,23 @@ class FolderOutput:
                 return
             raise _taken(storage)
         grid = next(iter(maps.values())).grid
-        nodes = _nodes(grid, maps, attributes)
+        described = [(_layer(name), _own(name, attributes)) for name in maps]
+        tree, group = metadata.describe_maps(grid, described, attributes), GroupWriter(storage)
         files = ["tiles.csv", *(f"{name}.tif" for name in maps)] if tile_table else []
         self._clear()
         RECORD.write(
             storage,
-            {"request": self.request, "digest": digest, "arrays": list(nodes), "files": files},
+            {"request": self.request, "digest": digest, "arrays": list(tree.nodes), "files": files},
         )
         for name, mosaic in maps.items():
-            for objects in _shards(nodes[name].array, mosaic):
-                storage.write_many(objects)
+            for shards in _shards(tree.nodes[name].array, mosaic):
+                group.write_shards(shards)
             if tile_table:
                 tags = _own(name, attributes)
                 write_cog(storage, f"{name}.tif", grid, _layer(name), mosaic.pieces(), tags)
         if tile_table:
             storage.write(files[0], tile_table)
-        storage.write_many(
-            {n.array.key(): codec.encode(n.values) for n in nodes.values() if n.values is not None}
-        )
-        documents = {name: node.array.metadata(node.attributes) for name, node in nodes.items()}
-        storage.write_many({f"{name}/{_ROOT}": to_json(d) for name, d in documents.items()})
-        root = {"Conventions": "CF-1.11", **attributes}
-        storage.write(_ROOT, to_json(metadata.group_document(root, documents)))
+        group.write_metadata(tree)
 
     def _clear(self) -> None:
         """Remove what the record lists: metadata first, as a lost shard would read as unmapped."""
@@ -136,39 +128,14 @@ class FolderOutput:
                 os.remove(leftover)
 
 
-def _shards(array: layout.ArrayLayout, mosaic: Mosaic) -> Iterator[dict[str, bytes]]:
-    """Packed shards by key, a round of requests at a time."""
+def _shards(array: layout.ArrayLayout, mosaic: Mosaic) -> Iterator[dict[str, list[bytes]]]:
+    """The chunks of each shard by its key, a round of requests at a time."""
     cells = by_cell(mosaic.chunks, SHARD)
     for start in range(0, len(cells), 64):
         shards = [next(cell[0].blocks(SHARD)) for cell in cells[start : start + 64]]
         yield {
-            layout.fine_key(array, shard.row, shard.col): _packed(mosaic, shard) for shard in shards
+            layout.fine_key(array, shard.row, shard.col): [
+                mosaic.chunks.get(tile, b"") for tile in shard.blocks()
+            ]
+            for shard in shards
         }
-
-
-def _packed(mosaic: Mosaic, shard: Window) -> bytes:
-    return codec.pack_shard([mosaic.chunks.get(tile, b"") for tile in shard.blocks()])
-
-
-def _nodes(
-    grid: Grid, maps: Mapping[str, Mosaic], attributes: Mapping[str, Any]
-) -> dict[str, metadata.Node]:
-    nodes, linked = [], {}
-    for axis, centres, lonlat in (("y", grid.y, "degrees_north"), ("x", grid.x, "degrees_east")):
-        units = {"units": lonlat} if grid.crs == LONLAT else {}
-        nodes.append(metadata.coordinate(axis, axis, centres, {"axis": axis.upper(), **units}))
-    if grid.crs:
-        crs = metadata.crs_attributes(grid.crs)
-        nodes.append(metadata.coordinate("spatial_ref", None, np.array(0, "int32"), crs))
-        linked = dict.fromkeys(("grid_mapping", "coordinates"), "spatial_ref")
-    for name in maps:
-        layer = _layer(name)
-        described = {
-            "long_name": layer.long_name,
-            "flag_values": list(layer.flags),
-            "flag_meanings": " ".join(layer.flags.values()),
-            "nodata": layer.fill,
-        }
-        array = replace(layout.fine_array(layer, grid.shape), path=name)
-        nodes.append(metadata.Node(array, {**_own(name, attributes), **described, **linked}))
-    return {node.array.path: node for node in nodes}

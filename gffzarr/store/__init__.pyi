@@ -40,4 +40,5 @@ from .summary import as_text as as_text
 from .summary import gaps_as_lines as gaps_as_lines
 from .summary import summarise as summarise
 from .writer import CubeWriter as CubeWriter
+from .writer import GroupWriter as GroupWriter
 from .writer import Written as Written

@@ -3,13 +3,14 @@
 They are written as plain JSON so that a store's bytes do not depend on the installed zarr.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gffzarr.grid import LONLAT, Grid
+from gffzarr.grid import Grid
 from gffzarr.schema import CUBE_LAYERS, Layer
 from gffzarr.store import codec, layout
 from gffzarr.store.manifest import FORMAT_VERSION, LayerRecord, Manifest
@@ -17,6 +18,9 @@ from gffzarr.store.manifest import FORMAT_VERSION, LayerRecord, Manifest
 _GEOREFERENCED = {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"}
 _EAST = {"standard_name": "longitude", "units": "degrees_east"}
 _NORTH = {"standard_name": "latitude", "units": "degrees_north"}
+_EASTING = {"standard_name": "projection_x_coordinate", "units": "m"}
+_NORTHING = {"standard_name": "projection_y_coordinate", "units": "m"}
+_CONVENTIONS = {"Conventions": "CF-1.11"}
 _COLUMNS: dict[str, dict[str, str]] = {
     "row": {"long_name": "First pixel row of the tile"},
     "col": {"long_name": "First pixel column of the tile"},
@@ -37,6 +41,14 @@ class Node(NamedTuple):
     array: layout.ArrayLayout
     attributes: dict[str, Any]
     values: np.ndarray | None = None
+
+
+class Tree(NamedTuple):
+    """A Zarr group: every array by path, each subgroup's document by name, and its own document."""
+
+    nodes: dict[str, Node]
+    groups: dict[str, Any]
+    root: dict[str, Any]
 
 
 def coordinate(path: str, dim: str | None, values: np.ndarray, attributes: dict[str, Any]) -> Node:
@@ -76,16 +88,31 @@ def _georeference(grid: Grid, dims: tuple[str, str]) -> dict[str, Any]:
     }
 
 
-def _axes(group: str, grid: Grid, dims: tuple[str, str]) -> list[Node]:
-    east, north = _EAST, _NORTH
-    if grid.crs != LONLAT:
-        east = {"standard_name": "projection_x_coordinate", "units": "m"}
-        north = {"standard_name": "projection_y_coordinate", "units": "m"}
+def _axes(prefix: str, grid: Grid, dims: tuple[str, str]) -> list[Node]:
+    """The coordinates of a grid, and its `spatial_ref` unless its CRS is "" for unknown."""
+    north, east = _axis_attributes(grid.crs)
     return [
-        coordinate(f"{group}/{dims[0]}", dims[0], grid.y, {**north, "axis": "Y"}),
-        coordinate(f"{group}/{dims[1]}", dims[1], grid.x, {**east, "axis": "X"}),
-        _spatial_ref(f"{group}/", grid.crs),
+        coordinate(f"{prefix}{dims[0]}", dims[0], grid.y, {**north, "axis": "Y"}),
+        coordinate(f"{prefix}{dims[1]}", dims[1], grid.x, {**east, "axis": "X"}),
+        *([_spatial_ref(prefix, grid.crs)] if grid.crs else []),
     ]
+
+
+@cache
+def _axis_attributes(crs: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Those of y and of x; none for a CRS in other units than degrees or metres."""
+    from pyproj import CRS
+
+    unit = CRS(crs).axis_info[0].unit_name if crs else ""
+    return {"degree": (_NORTH, _EAST), "metre": (_NORTHING, _EASTING)}.get(unit, ({}, {}))
+
+
+def _class_attributes(layer: Layer) -> dict[str, Any]:
+    return {
+        "flag_values": list(layer.flags),
+        "flag_meanings": " ".join(layer.flags.values()),
+        "nodata": layer.fill,
+    }
 
 
 def _layer_nodes(layer: Layer, record: LayerRecord) -> list[Node]:
@@ -95,9 +122,7 @@ def _layer_nodes(layer: Layer, record: LayerRecord) -> list[Node]:
         long_name = band.replace("_", " ") if layer.scale == "daily" else layer.long_name
         attributes: dict[str, Any] = {"long_name": long_name, **_GEOREFERENCED, **record.attributes}
         if layer.flags:
-            attributes["flag_values"] = list(layer.flags)
-            attributes["flag_meanings"] = " ".join(layer.flags.values())
-            attributes["nodata"] = layer.fill
+            attributes |= _class_attributes(layer)
         elif band in layer.units:
             attributes["units"] = layer.units[band]
         nodes.append(Node(array, attributes))
@@ -111,8 +136,8 @@ def _layer_nodes(layer: Layer, record: LayerRecord) -> list[Node]:
     return nodes
 
 
-def describe(manifest: Manifest) -> tuple[dict[str, Node], dict[str, Any], dict[str, Any]]:
-    """Every array of a cube by path, each group's document by name, and the root's document."""
+def describe(manifest: Manifest) -> Tree:
+    """The metadata of a cube."""
     nodes = [_spatial_ref("", manifest.roi.grid.crs)]
     for name, dtype in manifest.columns.items():
         array = layout.small_array(name, "tile", manifest.tile_count, dtype)
@@ -124,7 +149,7 @@ def describe(manifest: Manifest) -> tuple[dict[str, Node], dict[str, Any], dict[
         if layer.group not in attributes:
             dims = ("y", "x") if layer.scale == "fine" else ("latitude", "longitude")
             attributes[layer.group] = _georeference(record.grid, dims)
-            nodes += _axes(layer.group, record.grid, dims)
+            nodes += _axes(f"{layer.group}/", record.grid, dims)
 
     documents = {node.array.path: node.array.metadata(node.attributes) for node in nodes}
     groups = {}
@@ -134,6 +159,20 @@ def describe(manifest: Manifest) -> tuple[dict[str, Node], dict[str, Any], dict[
     members = documents | {
         group: group_document(values, {}) for group, values in attributes.items()
     }
-    identity = {"Conventions": "CF-1.11", "gffzarr_format": FORMAT_VERSION}
+    identity = {**_CONVENTIONS, "gffzarr_format": FORMAT_VERSION}
     root = group_document(manifest.roi.attributes() | identity, members)
-    return {node.array.path: node for node in nodes}, groups, root
+    return Tree({node.array.path: node for node in nodes}, groups, root)
+
+
+def describe_maps(
+    grid: Grid, maps: Sequence[tuple[Layer, Mapping[str, Any]]], attributes: Mapping[str, Any]
+) -> Tree:
+    """The metadata of a flat group of class maps, each given as a layer and its own attributes."""
+    nodes = _axes("", grid, ("y", "x"))
+    for layer, own in maps:
+        array = replace(layout.fine_array(layer, grid.shape), path=layer.name)
+        described = {**own, "long_name": layer.long_name, **_class_attributes(layer)}
+        nodes.append(Node(array, described | (_GEOREFERENCED if grid.crs else {})))
+    documents = {node.array.path: node.array.metadata(node.attributes) for node in nodes}
+    root = group_document({**_CONVENTIONS, **attributes}, documents)
+    return Tree({node.array.path: node for node in nodes}, {}, root)

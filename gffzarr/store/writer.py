@@ -1,4 +1,4 @@
-"""Writing one cube: shards from any number of workers, then its metadata from one."""
+"""Writing Zarr: shards from any number of workers, then the metadata from one."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -34,8 +34,43 @@ class Written:
     objects: dict[str, ObjectRecord]
 
 
+class GroupWriter:
+    """Writes the objects of the Zarr group at `path`, and returns a record of each by its key."""
+
+    def __init__(self, storage: Storage, path: str = "") -> None:
+        self.storage, self._prefix = storage, f"{path}/" if path else ""
+
+    def write_shards(self, shards: Mapping[str, list[bytes]]) -> dict[str, ObjectRecord]:
+        """Store shards, each given as its encoded chunks in C order, with b"" for absent ones."""
+        packed = {key: codec.pack_shard(chunks) for key, chunks in shards.items() if any(chunks)}
+        records = self._write(packed)
+        # An interrupted run on other source files may have left values where there are now none.
+        self.storage.delete(self._prefix + key for key in shards if key not in packed)
+        return {
+            key: {**record, "chunks": [len(chunk) for chunk in shards[key]]}
+            for key, record in records.items()
+        }
+
+    def write_metadata(self, tree: metadata.Tree) -> dict[str, ObjectRecord]:
+        """Make the shards visible: coordinates, then arrays, then groups, and the root last."""
+        nodes = tree.nodes
+        records: dict[str, ObjectRecord] = {}
+        for objects in (
+            {n.array.key(): codec.encode(n.values) for n in nodes.values() if n.values is not None},
+            {f"{p}/zarr.json": to_json(n.array.metadata(n.attributes)) for p, n in nodes.items()},
+            {f"{group}/zarr.json": to_json(document) for group, document in tree.groups.items()},
+            {"zarr.json": to_json(tree.root)},
+        ):
+            records |= self._write(objects)
+        return records
+
+    def _write(self, objects: Mapping[str, bytes]) -> dict[str, ObjectRecord]:
+        self.storage.write_many({self._prefix + key: data for key, data in objects.items()})
+        return {key: record_of(data) for key, data in objects.items()}
+
+
 class CubeWriter:
-    """`attributes` gives extra attributes by layer name."""
+    """Writes the cube of an ROI. `attributes` gives extra attributes by layer name."""
 
     def __init__(
         self,
@@ -46,6 +81,7 @@ class CubeWriter:
     ) -> None:
         self.storage, self.path, self.roi = storage, path, roi
         self.attributes = attributes or {}
+        self._group = GroupWriter(storage, path)
 
     def write_shard(
         self, name: str, shard: Window, pieces: Iterable[tuple[Window, np.ndarray]]
@@ -62,7 +98,7 @@ class CubeWriter:
                 moments[slot] = moments_of(chunk)
         record = self._record(layer, self.roi.grid, layer.bands, pool(moments))
         key = layout.fine_key(array, shard.row, shard.col)
-        return Written(name, record, self._store({key: encoded}))
+        return Written(name, record, self._group.write_shards({key: encoded}))
 
     def write_context(self, name: str, context: Context) -> Written:
         layer = CUBE_LAYERS[name]
@@ -81,7 +117,7 @@ class CubeWriter:
                 b"" if _is_fill(chunk, layer) else codec.encode(chunk)
                 for chunk in chunks.reshape(-1, step, *context.grid.shape)
             ]
-        return Written(name, record, self._store(shards))
+        return Written(name, record, self._group.write_shards(shards))
 
     def publish(self, written: Sequence[Written], tile_columns: Mapping[str, Any]) -> Manifest:
         """Make written layers visible: arrays, groups, the root, then the manifest.
@@ -103,17 +139,13 @@ class CubeWriter:
         return Manifest.from_bytes(self.storage.update(key, extend), key)
 
     def _write_metadata(self, manifest: Manifest, columns: Mapping[str, np.ndarray]) -> None:
-        nodes, groups, root = metadata.describe(manifest)
-        new = {p: node for p, node in nodes.items() if f"{p}/zarr.json" not in manifest.objects}
-        values = {p: columns.get(p, node.values) for p, node in new.items()}
-        for objects in (
-            {new[p].array.key(): codec.encode(v) for p, v in values.items() if v is not None},
-            {f"{p}/zarr.json": to_json(n.array.metadata(n.attributes)) for p, n in new.items()},
-            {f"{group}/zarr.json": to_json(document) for group, document in groups.items()},
-            {"zarr.json": to_json(root)},
-        ):
-            self.storage.write_many({f"{self.path}/{key}": data for key, data in objects.items()})
-            manifest.objects.update({key: record_of(data) for key, data in objects.items()})
+        tree = metadata.describe(manifest)
+        new = {
+            path: node._replace(values=columns.get(path, node.values))
+            for path, node in tree.nodes.items()
+            if f"{path}/zarr.json" not in manifest.objects
+        }
+        manifest.objects.update(self._group.write_metadata(tree._replace(nodes=new)))
 
     def _record(
         self, layer: Layer, grid: Grid, bands: tuple[str, ...], moments: np.ndarray
@@ -122,16 +154,6 @@ class CubeWriter:
         return LayerRecord(
             grid, bands, attributes=attributes, moments=[] if layer.flags else moments.tolist()
         )
-
-    def _store(self, shards: Mapping[str, list[bytes]]) -> dict[str, ObjectRecord]:
-        packed = {key: codec.pack_shard(chunks) for key, chunks in shards.items() if any(chunks)}
-        self.storage.write_many({f"{self.path}/{key}": data for key, data in packed.items()})
-        # An interrupted run on other source files may have left values where there are now none.
-        self.storage.delete(f"{self.path}/{key}" for key in shards if key not in packed)
-        return {
-            key: {**record_of(data), "chunks": [len(chunk) for chunk in shards[key]]}
-            for key, data in packed.items()
-        }
 
 
 def _is_fill(chunk: np.ndarray, layer: Layer) -> bool:
