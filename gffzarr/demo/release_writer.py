@@ -1,10 +1,10 @@
 """Writing one invented ROI with the published release's file names and encodings."""
 
 import json
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gffzarr import schema
 from gffzarr.demo import surroundings
 from gffzarr.demo.sites import InventedSite
 from gffzarr.grid import Grid, Window
+from gffzarr.io import NETCDF_LOCK, Storage
 
 COUNT_COLUMNS = ["n_background", "n_permanent_water", "n_flooded"]
 FLOODED_TILE_SHARE = 0.05
@@ -31,8 +32,6 @@ FINE_ENCODINGS: Mapping[str, Mapping[str, Any]] = {
     "floodmap": {"compress": "deflate", "predictor": 2},
     "worldcover": {"compress": "lerc"},
 }
-# The HDF5 library under NetCDF is not thread-safe.
-_HDF5 = threading.Lock()
 
 
 def describe(site: InventedSite) -> tuple[str, dict[str, Any]]:
@@ -94,7 +93,8 @@ def write_roi(
     counts = _write_fine(paths, site.grid, tiles, fine)
     boxes = [shapely.box(*site.grid.crop(tile).bounds) for tile in tiles]
     table = geopandas.GeoDataFrame(counts, columns=COUNT_COLUMNS, geometry=boxes, crs=site.grid.crs)
-    table.to_file(folder / meta["visit_tiles"])
+    table.to_file(package := BytesIO(), driver="GPKG", layer=Path(meta["visit_tiles"]).stem)
+    Storage(folder).write(meta["visit_tiles"], package.getvalue())
 
     weather_grid, grid = surroundings.context_grids(site)
     era5, era5_land = surroundings.invent_weather(site, weather_grid, days)
@@ -110,22 +110,25 @@ def write_roi(
     return roi
 
 
-def _create_tiff(path: Path, grid: Grid, block: int, **profile: Any) -> Any:
-    return rasterio.open(
-        path,
-        "w",
-        driver="GTiff",
-        crs=grid.crs,
-        transform=rasterio.Affine(*grid.transform),
-        height=grid.height,
-        width=grid.width,
-        tiled=True,
-        blockxsize=block,
-        blockysize=block,
-        interleave="band",
-        sparse_ok=True,
-        **profile,
-    )
+@contextmanager
+def _create_tiff(path: Path, grid: Grid, block: int, **profile: Any) -> Iterator[Any]:
+    """A dataset to write. It is made in memory, since GDAL does not report a full disk."""
+    with rasterio.MemoryFile() as memory:
+        with memory.open(
+            driver="GTiff",
+            crs=grid.crs,
+            transform=rasterio.Affine(*grid.transform),
+            height=grid.height,
+            width=grid.width,
+            tiled=True,
+            blockxsize=block,
+            blockysize=block,
+            interleave="band",
+            sparse_ok=True,
+            **profile,
+        ) as raster:
+            yield raster
+        Storage(path.parent).write(path.name, memory.getbuffer())
 
 
 def _write_fine(
@@ -179,7 +182,7 @@ def _write_daily(
         "latitude": grid.y.astype(coordinate_dtype),
         "longitude": grid.x.astype(coordinate_dtype),
     }
-    with _HDF5, netCDF4.Dataset(path, "w") as file:
+    with NETCDF_LOCK, netCDF4.Dataset(path, "w") as file:
         for name, values in coordinates.items():
             file.createDimension(name, len(values))
             file.createVariable(name, values.dtype, (name,))

@@ -1,6 +1,12 @@
+import resource
+import signal
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 import rasterio
 
+from gffzarr.errors import StoreError
 from gffzarr.geo.cog import write_cog
 from gffzarr.grid import Grid, Window
 from gffzarr.io.storage import Storage
@@ -22,3 +28,51 @@ def test_overviews_hold_every_nth_pixel_of_a_sparse_mosaic(tmp_path, monkeypatch
     for level, step in enumerate((2, 4, 8)):
         with rasterio.open(tmp_path / "a.tif", overview_level=level) as file:
             np.testing.assert_array_equal(file.read(), expected[:, :1101:step, :2100:step])
+
+
+@contextmanager
+def files_limited_to(size):
+    """As on a full disk, a write fails once its file has this many bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize("name", ["hand", "floodmap"])
+def test_a_full_temporary_folder_publishes_the_whole_file_or_nothing(name):
+    grid, layer = Grid("EPSG:4326", 10, 50, 1e-4, 1e-4, 672, 672), LAYERS[name]
+    values = (np.random.default_rng(0).random((1, *grid.shape)) * 255).astype(layer.dtype)
+    pieces = [(tile, values[:, *tile.slices]) for tile in grid.extent.blocks()]
+    # The copy to a place in memory is free of the limit.
+    storage = Storage(f"memory://full-{name}")
+    write_cog(storage, "whole.tif", grid, layer, pieces)
+    whole = storage.read("whole.tif")
+    for size in (300, *np.linspace(len(whole) // 8, len(whole) - 1, 8, dtype=int).tolist()):
+        with pytest.raises(StoreError, match="TMPDIR"), files_limited_to(size):
+            write_cog(storage, "a.tif", grid, layer, pieces)
+        assert not storage.exists("a.tif")
+    with files_limited_to(2 * len(whole)):
+        write_cog(storage, "a.tif", grid, layer, pieces)
+    assert storage.read("a.tif") == whole
+
+
+def test_a_draft_that_lost_values_is_not_published(tmp_path, monkeypatch):
+    """A disk that is full only for a moment leaves a hole, and a file that opens."""
+    copy, grid = rasterio.shutil.copy, Grid("EPSG:4326", 10, 50, 1e-4, 1e-4, 672, 672)
+
+    def copy_with_a_hole(draft, *arguments, **options):
+        with open(f"{draft}.ovr", "r+b") as file:
+            file.seek(20_000)
+            file.write(bytes(4096))
+        copy(draft, *arguments, **options)
+
+    monkeypatch.setattr(rasterio.shutil, "copy", copy_with_a_hole)
+    pieces = [(grid.extent, np.ones((1, *grid.shape), "u1"))]
+    with pytest.raises(StoreError, match="does not read back"):
+        write_cog(Storage(tmp_path), "a.tif", grid, LAYERS["floodmap"], pieces)
+    assert not list(tmp_path.iterdir())
