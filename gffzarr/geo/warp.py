@@ -18,6 +18,7 @@ import cv2
 import numpy as np
 
 from gffzarr.errors import InputError
+from gffzarr.geo.opencv import serial_opencv
 from gffzarr.geo.positions import EXACT_SIDE, KNOT, Positions
 from gffzarr.geo.raster import OpenRaster, Raster
 from gffzarr.grid import Grid, Window
@@ -122,6 +123,7 @@ class _View:
         rows, cols = self.positions.maps(window, knots, source, nearest)
         method = cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR
 
+        @serial_opencv()
         def resampled(planes: np.ndarray) -> np.ndarray:
             out = np.empty((len(planes), *rows.shape), np.float32)
             for plane, target in zip(planes, out, strict=True):

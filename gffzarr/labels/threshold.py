@@ -11,6 +11,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from gffzarr.geo import serial_opencv
 from gffzarr.grid import Window
 from gffzarr.labels.mappers import Batch, Mapper, Survey
 from gffzarr.schema import TILE
@@ -34,6 +35,7 @@ _LEAST_DROP_DB = 3.0
 _HIGHEST_HAND_M = 15.0
 
 
+@serial_opencv()
 def brightness(radar: np.ndarray) -> np.ndarray:
     """The mean of VV and VH in dB, with speckle averaged away. Zeros take no part.
 

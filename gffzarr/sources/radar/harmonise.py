@@ -11,6 +11,7 @@ import shapely
 from pyproj import Proj
 from shapely.geometry.base import BaseGeometry
 
+from gffzarr.geo import serial_opencv
 from gffzarr.grid import Grid, Window
 from gffzarr.sources.radar.speckle import lee_sigma
 from gffzarr.store import FineSource
@@ -75,7 +76,8 @@ class Harmonised:
         with closing(self.source(grid, grown)) as stream:
             for window, values in zip(windows, stream, strict=True):
                 if self.despeckle:
-                    values = lee_sigma(values, (rows, cols))
+                    with serial_opencv():
+                        values = lee_sigma(values, (rows, cols))
                 values *= self._cosine(grid, window)
                 yield values
 
