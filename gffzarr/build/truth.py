@@ -17,15 +17,13 @@ from gffzarr.geo import Raster, Warped
 from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
+from gffzarr.labels import with_permanent_water
 from gffzarr.schema import (
     BACKGROUND,
     FLOOD,
     LAYERS,
-    PERMANENT_WATER,
     SHARD,
     UNLABELLED,
-    WORLDCOVER_NODATA,
-    WORLDCOVER_WATER,
 )
 from gffzarr.store import FineSource
 
@@ -132,7 +130,4 @@ class WithPermanentWater:
             closing(self.worldcover(grid, windows)) as covers,
         ):
             for _ in windows:
-                classes, cover = next(maps), next(covers)
-                classes[(cover == WORLDCOVER_WATER) & (classes != UNLABELLED)] = PERMANENT_WATER
-                classes[cover == WORLDCOVER_NODATA] = UNLABELLED
-                yield classes
+                yield with_permanent_water(next(maps), next(covers))

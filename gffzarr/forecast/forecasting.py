@@ -26,7 +26,7 @@ SourceSettings = Location | Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class Forecast:
-    """`mapped` is the share of the box that has a forecast; the rest has no radar."""
+    """`mapped` is the share of the box that has a forecast; the rest lacks radar or land cover."""
 
     date: str
     radar_date: str

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from gffzarr.forecast.picture import draw
 from gffzarr.geo import KM_PER_DEGREE, Raster, write_cog
 from gffzarr.grid import LONLAT, Grid, Window, thinned
 from gffzarr.io import Storage
-from gffzarr.labels import Cleaning, Mosaic, grown
+from gffzarr.labels import Cleaning, Mosaic, grown, with_permanent_water
 from gffzarr.schema import (
     FLOOD,
     LAYERS,
@@ -26,8 +27,6 @@ from gffzarr.schema import (
     SHARD,
     TILE,
     UNLABELLED,
-    WORLDCOVER_NODATA,
-    WORLDCOVER_WATER,
 )
 from gffzarr.store import CubeReader
 
@@ -54,13 +53,13 @@ def _maps(
     around = grown(shard, _CLEANING.halo).overlap(box) or shard
     [[chance]] = predictions.read_windows(PROBABILITY.name, [around])
     [[cover]] = inputs.read_windows("worldcover", [around])
-    unmapped = np.isnan(chance)
-    permanent = np.isin(cover, (WORLDCOVER_WATER, WORLDCOVER_NODATA)) & ~unmapped
+    water = np.where(np.isnan(chance), np.uint8(UNLABELLED), (chance > threshold) * np.uint8(FLOOD))
+    classes = with_permanent_water(water, cover)
+    permanent = classes == PERMANENT_WATER
+    classes[permanent] = UNLABELLED
     if "s1" in inputs.layers:
-        unmapped |= np.isnan(inputs.read_windows("s1", [around])[0]).any(axis=0)
-    chance[permanent | unmapped] = np.nan
-    classes = (chance > threshold) * np.uint8(FLOOD)
-    classes[permanent | unmapped] = UNLABELLED
+        classes[np.isnan(inputs.read_windows("s1", [around])[0]).any(axis=0)] = UNLABELLED
+    chance[classes == UNLABELLED] = np.nan
     classes = _CLEANING(classes)
     classes[permanent] = PERMANENT_WATER
     return chance[shard.within(around)], classes[shard.within(around)]
@@ -97,7 +96,7 @@ def write_all(
     }
     write_cog(storage, "probability.tif", grid, _FLOOD_PROBABILITY, chances(), tags)
     write_cog(storage, "classes.tif", grid, _CLASSES, classes.pieces(), tags)
-    _write_polygons(folder / "flood.geojson", classes, shards, tags["date"])
+    storage.write("flood.geojson", _polygons(classes, shards, tags["date"]))
     flat = ((tile, values[0]) for tile, values in classes.pieces())
     overview, coarse = thinned(grid, box, flat, np.uint8(UNLABELLED))
     written = Raster(storage, "probability.tif").stream(grid, shards)
@@ -107,8 +106,8 @@ def write_all(
     return Totals(*sums.round(4).tolist())
 
 
-def _write_polygons(path: Path, classes: Mosaic, shards: list[Window], day: str) -> None:
-    """Traced in pixels, so that a flood's parts meet exactly at the edges of shards."""
+def _polygons(classes: Mosaic, shards: list[Window], day: str) -> bytes:
+    """The flood as GeoJSON, traced in pixels so that its parts meet at the edges of shards."""
     whole: list[BaseGeometry] = []
     cut: list[BaseGeometry] = []
     for shard in shards:
@@ -124,5 +123,8 @@ def _write_polygons(path: Path, classes: Mosaic, shards: list[Window], day: str)
     km2 = shapely.area(polygons) * _pixel_km2(grid, shapely.get_y(shapely.centroid(placed)))
     table = geopandas.GeoDataFrame({"area_km2": km2.round(6)}, geometry=placed, crs=LONLAT)
     table = table.assign(date=day).sort_values("area_km2", ascending=False)
+    # GDAL does not report every failure to write, so it writes to memory.
+    text = BytesIO()
     # RFC 7946 keeps longitudes within ±180, and so cuts the polygons that cross it.
-    table.to_file(path, driver="GeoJSON", index=False, RFC7946="YES")
+    table.to_file(text, driver="GeoJSON", layer="flood", index=False, RFC7946="YES")
+    return text.getvalue()

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from gffzarr.errors import InputError, check_known, some
+from gffzarr.geo import serial_opencv
 from gffzarr.schema import (
     BACKGROUND,
     FLOOD,
@@ -27,9 +28,6 @@ _KURO_SIWO_INVALID = 3
 _RADIUS = 2
 _DISK = (np.hypot(*np.mgrid[-2:3, -2:3]) <= _RADIUS).astype(np.float32)
 _IS_COVER = np.isin(np.arange(256), [WORLDCOVER_NODATA, UNCOVERED, *LAYERS["worldcover"].flags])
-
-# Dask gives each core a chunk. OpenCV's own pool would only contend with that.
-cv2.setNumThreads(0)
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Cleaning:
         """How far a pixel's result can reach: across its blob, then across that one's neighbour."""
         return 2 * max(self.min_pixels - 1, 0) + (0 if self.window == "none" else _RADIUS)
 
+    @serial_opencv()
     def __call__(self, classes: np.ndarray) -> np.ndarray:
         """`classes` is as `as_classes` gives it."""
         cleaned = np.full(classes.shape, UNLABELLED, np.uint8)
@@ -163,13 +162,22 @@ def checked_cover(cover: np.ndarray) -> np.ndarray:
     return codes
 
 
-def split_water(classes: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """All water becomes flood; then WorldCover's water, and water on its open sea, is permanent."""
-    cover = checked_cover(cover)
-    mapped = classes != UNLABELLED
-    water = mapped & (classes != BACKGROUND) & (cover != UNCOVERED)
-    split = np.where(water, np.uint8(FLOOD), classes)
-    split[(mapped & (cover == WORLDCOVER_WATER)) | (water & (cover == WORLDCOVER_NODATA))] = (
-        PERMANENT_WATER
+def with_permanent_water(classes: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """Mark WorldCover's water as permanent in a class map, and apply the rule for its open sea.
+
+    WorldCover has no data on the open sea. Water that is mapped there is permanent, and anything
+    else becomes unlabelled, so the sea is never flood or dry land, and dry land is never sea.
+    """
+    mapped, sea = classes != UNLABELLED, cover == WORLDCOVER_NODATA
+    marked = np.where(
+        mapped & (sea | (cover == WORLDCOVER_WATER)), np.uint8(PERMANENT_WATER), classes
     )
-    return split
+    marked[sea & (classes == BACKGROUND)] = UNLABELLED
+    return marked
+
+
+def split_water(classes: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """Make all water flood, then let WorldCover say which of it is permanent."""
+    cover = checked_cover(cover)
+    covered_water = (classes == PERMANENT_WATER) & (cover != UNCOVERED)
+    return with_permanent_water(np.where(covered_water, np.uint8(FLOOD), classes), cover)

@@ -130,10 +130,10 @@ def label(
         inputs = Inputs(area, scene.read, [before.read for before in pres], layers)
         lines = None if rivers is None else read_rivers(rivers, area, storage_options)
         fitted, raw, dropped = _map_scene(inputs, mapper, lines, max_tiles, progress)
-        if not raw[mapper.name].chunks:
+        maps = {n: clean_mosaic(m, area, m.chunks, cleaning, cover) for n, m in raw.items()}
+        if not maps[mapper.name].chunks:
             _log.info("No tile of %s can be mapped.", scene.name)
             continue
-        maps = {n: clean_mosaic(m, area, m.chunks, cleaning, cover) for n, m in raw.items()}
         attributes = {
             "labelling": "model-labelled",
             "mapper": mapper.name,
@@ -149,8 +149,9 @@ def label(
             best = labels
     if best is None:
         raise NothingToMap(
-            "No tile can be mapped: each has nodata, or over 5% zeros, in some scene. Check that "
-            f"the scenes cover the same ground, over at least {TILE} × {TILE} pixels."
+            "No tile can be mapped: each has nodata, or over 5% zeros, in some scene, or is open "
+            f"sea. Check that the scenes cover the same ground, over at least {TILE} × {TILE} "
+            "pixels."
         )
     return best
 

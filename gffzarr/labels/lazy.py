@@ -49,7 +49,10 @@ def postprocess(
 
 
 def split_water(classes: xr.DataArray, worldcover: xr.DataArray) -> xr.DataArray:
-    """All water becomes flood; then WorldCover's water, and water on its open sea, is permanent."""
+    """Make all water flood, then WorldCover's water permanent.
+
+    On its open sea, mapped water is permanent and background becomes unlabelled.
+    """
     labels = _like(classes, _as_classes(classes))
     cover = worldcover.squeeze([d for d in worldcover.dims[:-2] if worldcover.sizes[d] == 1])
     same = dict(cover.sizes) == {dim: labels.sizes[dim] for dim in labels.dims[-2:]}

@@ -14,7 +14,7 @@ import gffzarr
 from gffzarr.build import build
 from gffzarr.errors import GffError, InputError
 from gffzarr.forecast import dry_run, forecast
-from gffzarr.forecast.products import _write_polygons
+from gffzarr.forecast.products import _polygons
 from gffzarr.grid import Grid, Window
 from gffzarr.labels import Mosaic
 from tests.support import climate, providers
@@ -110,7 +110,7 @@ def test_polygons_are_whole_across_shards_and_cut_at_180(tmp_path):
     for col in (1568, 1792, 2912):
         classes.put(Window(0, col), np.full((224, 224), 2, np.uint8))
     shards = [Window(0, 0, 224, 1792), Window(0, 1792, 224, 1568)]
-    _write_polygons(tmp_path / "flood.geojson", classes, shards, "2022-08-17")
+    (tmp_path / "flood.geojson").write_bytes(_polygons(classes, shards, "2022-08-17"))
     joined, cut = geopandas.read_file(tmp_path / "flood.geojson").geometry
     assert joined.geom_type == "Polygon" and joined.area == pytest.approx(2 * 0.0224**2)
     assert cut.bounds[::2] == (-180, 180) and cut.area == pytest.approx(0.0224**2)
