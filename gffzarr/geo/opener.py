@@ -52,12 +52,8 @@ class StoredFile:
 
     def pieces(self) -> AbstractContextManager[Pieces]:
         storage, key = self.storage, self.key
-        # First, since `size` is not retried, and reports any failure on the web as an absence.
-        fetch(storage, [Range(key, 0, 1)])
-        try:
-            size = int(storage.fs.size(storage.path(key)))
-        except (OSError, TypeError):
-            raise InputError("its server does not give its size. Download it first.") from None
+        if (size := storage.stat(key).size) is None:
+            raise InputError("its server does not give its size. Download it first.")
 
         @lru_cache(32)
         def get(start: int) -> Bytes:

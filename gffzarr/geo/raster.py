@@ -17,10 +17,10 @@ from pyproj import Transformer
 from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
 
-from gffzarr.errors import InputError, one_line
+from gffzarr.errors import InputError, MissingObject, Refused, one_line
 from gffzarr.geo.opener import Opener, RemoteFile, StoredFile
 from gffzarr.grid import LONLAT, Grid, Window
-from gffzarr.io import MissingObject, Storage
+from gffzarr.io import Storage
 
 # Blocks are read once, so GDAL's cache (5% of the machine's memory) would only hold dead ones.
 _REMOTE_OPTIONS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_CACHEMAX": 64 * 2**20}
@@ -89,6 +89,8 @@ class Raster:
             yield
         except MissingObject as error:
             raise InputError(f"{error} Check the path.") from None
+        except Refused:
+            raise
         except (RasterioError, InputError, OSError) as error:
             cause = error.__cause__ if isinstance(error, RasterioError) else None
             raise self.fault(one_line(cause or error)) from None

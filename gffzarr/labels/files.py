@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gffzarr.errors import InputError
-from gffzarr.io import Location, Storage, storage_at
+from gffzarr.io import Location, Storage
 from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inputs import is_geotiff, open_source
 from gffzarr.labels.labelling import Labels, label
@@ -85,7 +85,7 @@ def postprocess_to(
 
 
 def _writable(out: Location, options: Options) -> Storage:
-    storage = storage_at(out, options)
+    storage = Storage(out, options)
     storage.check_writable()
     return storage
 

@@ -13,7 +13,7 @@ import xarray as xr
 from gffzarr.errors import InputError, check_known, one_line, some
 from gffzarr.geo import Raster, crs_name
 from gffzarr.grid import Grid, Window
-from gffzarr.io import Storage, is_web
+from gffzarr.io import Storage, zarr_store
 from gffzarr.labels.cleaning import CLASSES, as_classes, most_likely
 from gffzarr.labels.lazy import blend_grids, nodata_of
 from gffzarr.labels.mosaic import check_size
@@ -139,8 +139,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
         # xarray's advice to consolidate the metadata is of no use for a single opening.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             dataset = xr.open_zarr(
-                storage.url,
-                storage_options=None if storage.local else storage.options or None,
+                zarr_store(storage),
                 chunks=None,
                 mask_and_scale=False,
                 decode_coords="all",
@@ -169,7 +168,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
         _check_nodata(f"{storage}/{name}", nodata)
     stored = [grid.extent]
     fill = array.encoding.get("fill_value", array.attrs.get("_FillValue"))
-    if _is_unmapped(fill, nodata) and array.dims == dataset[name].dims and not is_web(storage.url):
+    if _is_unmapped(fill, nodata) and array.dims == dataset[name].dims and not storage.web:
         stored = _stored_objects(storage, name, array.encoding)
     source = _ArraySource(array.variable, nodata, logits)
     kind = "water" if name == "water" and not logits else "floodmap"
@@ -178,7 +177,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
 
 def _stored_objects(storage: Storage, name: str, encoding: Mapping[str, Any]) -> list[Window]:
     height, width = (encoding.get("shards") or encoding["chunks"])[-2:]
-    keys = (re.search(r"(\d+)[./](\d+)$", key) for key in storage.fs.find(storage.path(name)))
+    keys = (re.search(r"(\d+)[./](\d+)$", key) for key in storage.find(name))
     return [Window(int(k[1]) * height, int(k[2]) * width, height, width) for k in keys if k]
 
 

@@ -63,7 +63,7 @@ class GeoTiffOutput:
         if self.held and not self.overwrite:
             raise _taken(self.storage)
         folder, _, key = self.storage.url.rpartition("/")
-        parent, tags = Storage(folder or "/", self.storage.options), {**attributes, _TAG: digest}
+        parent, tags = self.storage.beside(folder or "/"), {**attributes, _TAG: digest}
         write_cog(parent, key, mosaic.grid, _layer(name), mosaic.pieces(), tags)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gffzarr.errors import InputError, check_known
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
-from gffzarr.io import Location, Storage, storage_at, workers_see
+from gffzarr.io import Location, Storage
 from gffzarr.labels.cleaning import UNCOVERED, checked_cover
 from gffzarr.labels.mosaic import read_window
 from gffzarr.store import FineSource
@@ -59,11 +59,10 @@ class _Stacked:
 
 def readable(location: Location, options: Options) -> Storage:
     """A place that the Dask workers will read."""
-    storage = storage_at(location, options)
-    if storage.local and not os.path.exists(storage.root):
+    storage = Storage(location, options)
+    if storage.local and not storage.exists(""):
         raise InputError(f"{storage} does not exist. Check the path.")
-    if storage.local and not workers_see(storage.root):
-        raise InputError(f"The Dask workers cannot see {storage}. Put it in a bucket.")
+    storage.check_shared("Put it in a bucket.")
     return storage
 
 

@@ -8,10 +8,9 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 from pydantic import BeforeValidator
 
-from gffzarr.io import DiskCache
+from gffzarr.io import DiskCache, cache_folder
 from gffzarr.sources.forcing.files import expand
 from gffzarr.store import parse_utc
 
@@ -45,7 +44,7 @@ class Cache:
 
     @property
     def path(self) -> Path:
-        return self.folder or platformdirs.user_cache_path("gffzarr", appauthor=False)
+        return self.folder or cache_folder()
 
     def blocks(self) -> DiskCache:
         return DiskCache(self.path / "rasters", int(self.block_gb * 1e9))

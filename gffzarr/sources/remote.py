@@ -12,7 +12,7 @@ import requests
 from gffzarr.errors import redact
 from gffzarr.geo import PIECE_BYTES, Pieces, piece_starts
 from gffzarr.grid import Window
-from gffzarr.io import Bytes, DownloadError, Range, patient, refusal
+from gffzarr.io import Bytes, DownloadError, Range, refusal, with_retries
 from gffzarr.sources.options import Cache
 from gffzarr.store import codec
 
@@ -39,7 +39,7 @@ class CachedFile:
     def find(cls, url: str, cache: Cache, sign: Signer | None = None) -> "CachedFile | None":
         """None only if the server says that it has no such file."""
         file = cls(url, cache, sign)
-        with patient(requests.Session()) as session:
+        with with_retries() as session:
             reply = file.request(session, 0, 1)
         if reply.status_code == 404 and b"NoSuchBucket" not in reply.content:
             return None
@@ -57,7 +57,7 @@ class CachedFile:
 
     @contextmanager
     def pieces(self) -> Iterator[Pieces]:
-        with patient(requests.Session()) as session:
+        with with_retries() as session:
             held = _HeldPieces(self, session)
             yield Pieces(self.size, held.get, held.prefetch)
 
