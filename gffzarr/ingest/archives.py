@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from gffzarr.errors import InputError, redact
+from gffzarr.errors import GffError, InputError, Refused, Unreachable, redact
 from gffzarr.ingest.inventory import EXTRAS, in_extras
-from gffzarr.io import Storage, read_chunks, write_whole
+from gffzarr.io import Storage, read_chunks
 
 # The layers that each zip serves.
 LAYER_ZIPS = {
@@ -27,8 +27,6 @@ LAYER_ZIPS = {
 }
 # One zip holds what every ROI needs, and one what is no part of the benchmark.
 BASE = "base"
-# Small, so that picking a meta file out of a remote zip fetches little else.
-READ_AHEAD_BYTES = 2**18
 
 
 class ReleaseFile(NamedTuple):
@@ -97,22 +95,8 @@ def is_litter(name: str) -> bool:
 
 def list_members(source: ReleaseFile) -> list[Member]:
     """In the zip's order, from its directory alone."""
-    try:
-        with _open_zip(source) as archive:
-            entries = archive.infolist()
-    except FileNotFoundError:
-        raise InputError(
-            f"{redact(source.path)} does not exist or is out of reach; check the path."
-        ) from None
-    except BadZipFile as error:
-        raise InputError(
-            f"{source.name} is damaged or incomplete ({redact(error)}); download it again."
-        ) from None
-    except Exception as error:  # Each file system has errors of its own.
-        raise InputError(
-            f"Cannot read {source.name} ({redact(error)}); check the address and credentials."
-        ) from None
-
+    with _open_zip(source) as archive:
+        entries = archive.infolist()
     for entry in entries:
         if not is_safe(entry.orig_filename) or stat.S_ISLNK(entry.external_attr >> 16):
             raise InputError(
@@ -135,7 +119,10 @@ def list_members(source: ReleaseFile) -> list[Member]:
 
 
 def copy_members(members: Sequence[Member], folder: Storage) -> dict[str, InputError]:
-    """Copy each whole or not at all; returns, by name, the errors of those that cannot be read."""
+    """Copy each whole or not at all; returns, by name, the errors of those that cannot be read.
+
+    An outage or a refusal is no fault of one file, and is raised.
+    """
     errors = {}
     with ExitStack() as stack:
         open_zip = cache(lambda source: stack.enter_context(_open_zip(source)))
@@ -144,13 +131,13 @@ def copy_members(members: Sequence[Member], folder: Storage) -> dict[str, InputE
             source = member.source
             try:
                 if member.entry is None:
-                    # Over HTTP, a block size of 0 asks for one plain stream and no ranges.
-                    file = source.storage.fs.open(source.path, "rb", block_size=0)
+                    yield from source.storage.stream(source.key)
                 else:
-                    file = open_zip(source).open(member.entry)
-                with file:
-                    yield from read_chunks(file)
-            except Exception as error:  # Each file system and decompressor has its own.
+                    with open_zip(source).open(member.entry) as file:
+                        yield from read_chunks(file)
+            except (Refused, Unreachable):
+                raise
+            except Exception as error:  # Each decompressor has errors of its own.
                 place = f" from {source.name}" if member.entry else ""
                 raise InputError(
                     f"Cannot read {member.name}{place} ({redact(error)}); if that happens again, "
@@ -160,7 +147,7 @@ def copy_members(members: Sequence[Member], folder: Storage) -> dict[str, InputE
         for member in members:
             try:
                 with closing(read(member)) as chunks:
-                    write_whole(folder, member.key, chunks)
+                    folder.write_stream(member.key, chunks)
             except InputError as error:
                 errors[member.name] = error
     return errors
@@ -168,8 +155,16 @@ def copy_members(members: Sequence[Member], folder: Storage) -> dict[str, InputE
 
 @contextmanager
 def _open_zip(source: ReleaseFile) -> Iterator[ZipFile]:
-    with (
-        source.storage.fs.open(source.path, "rb", block_size=READ_AHEAD_BYTES) as file,
-        ZipFile(file) as archive,
-    ):
-        yield archive
+    with ExitStack() as stack:
+        try:
+            archive = ZipFile(stack.enter_context(source.storage.open(source.key)))
+        except (BadZipFile, NotImplementedError, OSError, ValueError) as error:
+            # zipfile takes a failed read of its directory for damage.
+            for cause in (error, error.__context__):
+                if isinstance(cause, GffError):
+                    raise cause from None
+            raise InputError(
+                f"{source.name} is damaged or incomplete, or cannot be opened ({redact(error)}); "
+                "download it again."
+            ) from None
+        yield stack.enter_context(archive)

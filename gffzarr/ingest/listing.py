@@ -1,12 +1,14 @@
 """Finding the files and zips in a release's folder, bucket or web site."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
-from gffzarr.errors import GffError, InputError, redact
-from gffzarr.ingest.archives import BASE, LAYER_ZIPS, ReleaseFile, is_litter, is_safe
+from gffzarr.errors import InputError, Refused
+from gffzarr.ingest.archives import BASE, LAYER_ZIPS, is_litter, is_safe
 from gffzarr.ingest.inventory import EXTRAS, META, parse_meta
 from gffzarr.io import Storage
 from gffzarr.schema import PARTITIONS
@@ -15,61 +17,31 @@ from gffzarr.schema import PARTITIONS
 MAX_DEPTH = 4
 SCRATCH_PREFIX = "gffzarr-scratch-"
 PROBES_AT_ONCE = 16
+NO_SUCH_FILE = "gffzarr-no-such-file"
 
 
 def is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
 
 
-def is_web(storage: Storage) -> bool:
-    return storage.url.startswith(("http://", "https://"))
-
-
 def list_files(root: Storage) -> dict[str, int | None]:
     """The key of each file, with its size where the listing tells."""
-    try:
-        if is_web(root):
-            return _list_web(root)
-        if root.fs.isfile(root.root):
-            raise InputError(f"{root} is neither a folder nor a .zip; name the release's folder.")
-        return dict(_walk(root, "", MAX_DEPTH))
-    except GffError:
-        raise
-    except FileNotFoundError:
-        raise InputError(f"{root} does not exist; check the path.") from None
-    except Exception as error:  # Each file system has errors of its own.
-        raise InputError(
-            f"Cannot list {root} ({redact(error)}); check the address and credentials."
-        ) from None
-
-
-def allows_random_access(source: ReleaseFile) -> bool:
-    """False for a web server that ignores Range, such as Python's own."""
-    if not is_web(source.storage):
-        return True
-    try:
-        with source.storage.fs.open(source.path, "rb", block_size=1) as file:
-            file.seek(1)
-            file.read(1)
-    except ValueError:
-        return False
-    except Exception:  # Whoever reads the file next reports this.
-        return True
-    return True
+    if root.web:
+        return _list_web(root)
+    if root.local and os.path.isfile(root.root):
+        raise InputError(f"{root} is neither a folder nor a .zip; name the release's folder.")
+    if not (files := dict(_walk(root, "", MAX_DEPTH))):
+        raise InputError(f"{root} holds no files or does not exist; check the path.")
+    return files
 
 
 def _walk(root: Storage, folder: str, depth: int) -> Iterator[tuple[str, int | None]]:
     """Follows links, and stays out of stores and scratch folders kept beside the release."""
-    prefix = root.path(folder) + "/"
-    entries = {
-        info["name"].removeprefix(prefix).rstrip("/"): info
-        for info in root.fs.ls(prefix, detail=True)
-        if info["name"].startswith(prefix)
-    }
+    entries = root.list(folder)
     if folder and "store.json" in entries:
         return
     for name, info in sorted(entries.items()):
-        if is_web(root):
+        if root.web:
             # An index page also links to its own sort orders and to anchors.
             name = "" if "?" in name or "#" in name else unquote(name).removeprefix("./")
         if name in ("", ".") or name.startswith(SCRATCH_PREFIX):
@@ -77,8 +49,8 @@ def _walk(root: Storage, folder: str, depth: int) -> Iterator[tuple[str, int | N
         if is_litter(name) or not is_safe(name):
             continue
         key = f"{folder}/{name}" if folder else name
-        if info["type"] != "directory" and not (info.get("islink") and root.fs.isdir(info["name"])):
-            yield key, info["size"]
+        if info is not None:
+            yield key, info.size
         elif depth > 1 and name != "lost+found":
             yield from _walk(root, key, depth - 1)
 
@@ -86,23 +58,39 @@ def _walk(root: Storage, folder: str, depth: int) -> Iterator[tuple[str, int | N
 def _list_web(root: Storage) -> dict[str, int | None]:
     try:
         files = dict(_walk(root, "", MAX_DEPTH))
-    except Exception as error:
+    except Refused:
         # A server without index pages answers 403 or 404.
-        if not isinstance(error, FileNotFoundError) and getattr(error, "status", None) != 403:
+        if not (found := _probe_published_names(root)):
             raise
-        files = {}
+        return dict.fromkeys(found)
     if any(is_zip(key) or key.endswith(META) for key in files):
         return files
     return dict.fromkeys([*files, *_probe_published_names(root)])
 
 
+def _existence_check(root: Storage) -> Callable[[str], bool]:
+    """A refusal means absent only at a server that refuses every absent file, as buckets do."""
+
+    def exists_unless_refused(key: str) -> bool:
+        with suppress(Refused):
+            return root.exists(key)
+        return False
+
+    try:
+        root.exists(NO_SUCH_FILE)
+    except Refused:
+        return exists_unless_refused
+    return root.exists
+
+
 def _probe_published_names(root: Storage) -> list[str]:
     """Without an index: the zips by their names, and loose ROIs by way of the partition lists."""
+    check = _existence_check(root)
     with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
 
         def existing(keys: Iterable[str]) -> list[str]:
             safe = sorted({key for key in keys if is_safe(key)})
-            found = pool.map(root.exists, safe)
+            found = pool.map(check, safe)
             return [key for key, exists in zip(safe, found, strict=True) if exists]
 
         zips = existing(f"{name}.zip" for name in (BASE, EXTRAS, *LAYER_ZIPS))

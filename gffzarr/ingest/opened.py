@@ -45,8 +45,8 @@ class Release:
             layers=layers,
             extras=with_extras,
             scratch=os.fspath(scratch) if scratch else None,
-            release_options=options or store.options_for(release),
-            scratch_options=store.options_for(scratch),
+            release_options=options or store.options,
+            scratch_options=store.options,
             remote_workers=remote_workers,
             progress=progress,
         )

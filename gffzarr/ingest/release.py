@@ -1,15 +1,17 @@
 """Ingesting the published release."""
 
+import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gffzarr.errors import StoreError, check_known
+from gffzarr.errors import Damaged, MissingObject, check_known
 from gffzarr.geo import Coastline
 from gffzarr.ingest.inventory import Entry
 from gffzarr.ingest.opened import Release
 from gffzarr.ingest.plan import is_compact
 from gffzarr.ingest.report import IngestFailed, IngestReport
+from gffzarr.ingest.staging import is_remote
 from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
 from gffzarr.store import (
@@ -54,7 +56,10 @@ def ingest(
     if damaged is not None:
         damage.mend_index(storage)
     index.check_writable(storage)
-    coast = Coastline(coastline, storage.options_for(coastline))
+    # A store that cannot be written must not be found out after hours of downloading.
+    if not storage.local or is_remote(os.fspath(release)):
+        storage.check_commits()
+    coast = Coastline(coastline, storage.options)
     needed = set(wanted)
     if (replace or damaged) and storage.exists(index.COMMIT):
         needed.update(*Snapshot(storage).roi_table["layers"].str.split(","))
@@ -79,7 +84,7 @@ def ingest(
     rounded = set(todo if compact else ())
     for roi in () if replace else anew.intersection(todo, held):
         # A repair restores the values that the cube had, if its manifest can still tell.
-        with suppress(StoreError):
+        with suppress(Damaged, MissingObject):
             if (radar := before.reader(roi).layers.get("s1")) and is_compact(radar) != compact:
                 rounded ^= {roi}
     with progress_bar("Ingesting", len(todo), progress and bool(todo)) as advance:

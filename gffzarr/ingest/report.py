@@ -14,7 +14,7 @@ class IngestReport:
     """`failed` gives each cause; `lacking` the layers asked for that the release does not hold.
 
     `extras` are the extras that the store holds, and `extras_left_out` the others. `snapped` says
-    how far each ROI's radar was moved to fit its grid, in pixels.
+    how far each ROI's radar was moved to fit its grid, in rows and columns.
     """
 
     ingested: list[str] = field(default_factory=list)
@@ -26,7 +26,7 @@ class IngestReport:
     extras: list[str] = field(default_factory=list)
     extras_left_out: list[str] = field(default_factory=list)
     taken_from_folds: list[str] = field(default_factory=list)
-    snapped: dict[str, Any] = field(default_factory=dict)
+    snapped: dict[str, list[float]] = field(default_factory=dict)
     lacking: dict[str, list[str]] = field(default_factory=dict)
     without_radar: dict[str, list[int]] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
@@ -50,7 +50,10 @@ class IngestReport:
                 "`replace=True`."
             )
         if self.snapped:
-            shifts = (f"{roi} (by {pixels} pixels)" for roi, pixels in self.snapped.items())
+            shifts = (
+                f"{roi} ({rows:g} rows, {cols:g} columns)"
+                for roi, (rows, cols) in self.snapped.items()
+            )
             lines.append(f"Radar snapped to the ROI's grid: {some(shifts, _EVERY_NAME)}")
         if self.empty:
             lines.append(f"Left out, as they list no tiles: {some(self.empty, _EVERY_NAME)}")

@@ -10,13 +10,20 @@ from operator import call
 from pathlib import PurePosixPath
 from typing import Any
 
-import platformdirs
-
 from gffzarr.errors import GffError, InputError, StoreError, redact
 from gffzarr.ingest import listing, zenodo
 from gffzarr.ingest.archives import Member, ReleaseFile, copy_members, is_needed, list_members
 from gffzarr.ingest.inventory import EXTRAS, META, in_extras
-from gffzarr.io import PARTIAL, Download, Storage, check_space, download_all, run_tasks, sizes_under
+from gffzarr.io import (
+    PARTIAL,
+    Download,
+    Storage,
+    cache_folder,
+    check_space,
+    download_all,
+    options_of,
+    run_tasks,
+)
 
 # A task opens its zip once, and copies up to this much out of it.
 TASK_BYTES = 128 * 2**20
@@ -59,13 +66,10 @@ class ReleaseFiles:
         if not members:
             return {}
         with _using(self._copies):
-            present = sizes_under(self._copies, "")
+            present = {key: info.size for key, info in self._copies.find().items()}
             # A loose file has no checksum to show that an earlier copy is still current.
             members = [m for m in members if m.entry is None or present.get(m.key) != m.size]
-            keys = {member.key for member in members}
-            self._copies.delete(
-                key for key in present if key.endswith(PARTIAL) and key.rsplit(".", 2)[0] in keys
-            )
+            self._copies.delete(key for key in present if key.endswith(PARTIAL))
             needed = sum(member.size or 0 for member in members)
             check_space(self._copies, needed, f"unpacking {len(members)} files")
 
@@ -76,6 +80,10 @@ class ReleaseFiles:
             else:
                 results = run_tasks(tasks)
         return {name: error for errors in results for name, error in errors.items()}
+
+
+def is_remote(release: str) -> bool:
+    return "://" in release or zenodo.record_of(release) is not None
 
 
 def open_release(
@@ -100,7 +108,7 @@ def open_release(
     root = None if record else Storage(release, release_options)
     label = f"zenodo:{record}" if record else str(root)
     name = f"zenodo-{record}" if record else _digest(label)
-    parent = Storage(scratch, scratch_options) if scratch else Storage(_cache_folder())
+    parent = Storage(scratch, scratch_options) if scratch else Storage(cache_folder())
     folder = parent.child(listing.SCRATCH_PREFIX + name)
     kept = folder.child("zips")
 
@@ -117,12 +125,14 @@ def open_release(
         with _using(folder):
             zips = _download(zenodo.plan_downloads(str(record), layers, extras, kept), progress)
     else:
+        if listing.is_zip(label) and not root.exists(""):
+            raise InputError(f"{label} does not exist; check the path.")
         sizes = {"": None} if listing.is_zip(label) else listing.list_files(root)
         sources = [ReleaseFile(root, key) for key in sizes]
         zips = [source for source in sources if listing.is_zip(source.name)]
         zips = [source for source in zips if extras or not source.holds_extras]
         probe = zips or [source for source in sources if source.key.endswith(META)]
-        seekable = not probe or listing.allows_random_access(probe[0])
+        seekable = not (probe and root.web) or root.stat(probe[0].key).seekable
         # A user who names a bucket for remote workers means that they cannot see this disk.
         in_place = seekable and not (remote_workers and root.local and not folder.local)
         for source in sources:
@@ -146,30 +156,28 @@ def open_release(
     return ReleaseFiles(files, folder, remote_workers)
 
 
-def _cache_folder() -> str:
-    return platformdirs.user_cache_dir("gffzarr", appauthor=False)
-
-
 @contextmanager
 def _using(scratch: Storage) -> Iterator[None]:
+    """Explain a disk's own errors, such as a full disk."""
     try:
         yield
     except GffError:
         raise
-    except Exception as error:  # Each file system has errors of its own.
+    except OSError as error:
         raise StoreError(
             f"Cannot use the scratch folder {scratch} ({redact(error)}); "
-            "check it and its credentials, or choose another with `scratch=`."
+            "check it, or choose another with `scratch=`."
         ) from error
 
 
 def _plan_download(source: ReleaseFile, folder: Storage) -> Download:
     """For a zip on a web server that cannot send part of one."""
-    info = source.storage.fs.info(source.path)
+    info = source.storage.stat(source.key)
     # The key changes with the file, as far as the server tells.
-    stamp = repr([source.key, info["size"], info.get("ETag"), info.get("Last-Modified")])
-    key, headers = f"{_digest(stamp)}/{source.name}", source.storage.options.get("headers")
-    return Download(source.path, folder, key, size=info["size"], headers=headers)
+    stamp = repr([source.key, info.size, info.version])
+    key = f"{_digest(stamp)}/{source.name}"
+    headers = options_of("https", source.storage.options).get("headers")
+    return Download(source.path, folder, key, size=info.size, headers=headers)
 
 
 def _download(downloads: Sequence[Download], progress: bool) -> list[ReleaseFile]:
@@ -185,7 +193,7 @@ def _members(zips: Sequence[ReleaseFile], layers: Collection[str]) -> Iterator[M
     for source in sorted(zips, key=lambda source: source.name):
         try:
             yield from list_members(source)
-        except InputError as error:
+        except (InputError, StoreError) as error:
             if is_needed(source.name, layers) or len(zips) == 1:
                 raise
             log.warning("%s It is left out, since no chosen layer needs it.", error)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from gffzarr.errors import some
+from gffzarr.errors import InputError, StoreError, some
 from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
 from gffzarr.store import Snapshot, damage
@@ -66,7 +66,7 @@ def verify(
     try:
         damage.write_note(storage, damaged if verdict.findings else None)
         verdict.noted = True
-    except (OSError, NotImplementedError):
+    except (InputError, OSError, StoreError):  # The user may only be able to read the store.
         pass
     if against is None:
         return verdict

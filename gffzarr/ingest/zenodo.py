@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection
 from urllib.parse import quote
 
-from gffzarr.errors import InputError
+from gffzarr.errors import DownloadError, InputError
 from gffzarr.ingest.archives import BASE, holds_extras, is_needed, is_safe, words_of
-from gffzarr.io import Download, DownloadError, Storage, read_json
+from gffzarr.io import Download, Storage, read_json
 
 SITE_VARIABLE = "GFFZARR_ZENODO_URL"
 

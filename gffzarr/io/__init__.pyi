@@ -14,6 +14,7 @@ from .info import Bytes as Bytes
 from .info import FileInfo as FileInfo
 from .info import Range as Range
 from .memory import reusing_memory as reusing_memory
+from .options import options_of as options_of
 from .retry import USER_AGENT as USER_AGENT
 from .session import patient as patient
 from .session import refusal as refusal

@@ -99,12 +99,10 @@ def read_membership(storage: Storage, commit: Commit) -> Membership:
 
 def find_cubes(storage: Storage) -> dict[str, str]:
     """The path of each ROI's newest published cube, by listing rather than from the index."""
-    listed = storage.fs.ls(storage.path("rois"), detail=False) if storage.exists("rois") else ()
-    names = (name.rpartition("/")[2] for name in listed)
-    paths = (f"rois/{name}" for name in names if name.endswith(".zarr"))
+    paths = (f"rois/{name}" for name in storage.list("rois") if name.endswith(".zarr"))
     cubes = {}
     for path in sorted(paths, key=revision_of):
-        with suppress(StoreError):
+        with suppress(Damaged, MissingObject):
             if (cube := CubeReader(storage, path)).layers:
                 cubes[cube.roi.id] = path
     return cubes
@@ -155,9 +153,9 @@ def rows_of(cube: CubeReader) -> dict[str, pa.Table]:
 
 def check_writable(storage: Storage) -> None:
     """Refuse a place that holds anything but a store of a format that this release knows."""
+    storage.check_writable()
     # Emptiness first: a store that another writer begins meanwhile always starts with its commit.
     if storage.is_empty():
-        storage.check_bucket()
         return
     if not storage.exists(COMMIT):
         raise StoreError(

@@ -8,10 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gffzarr.errors import InputError, StoreError
+from gffzarr.errors import DownloadError, InputError, StoreError
 from gffzarr.ingest import archives, staging
 from gffzarr.ingest.staging import open_release
-from gffzarr.io import download
 from gffzarr.io.storage import Storage
 from gffzarr.schema import LAYERS
 from tests.support.web import web_site, zipped
@@ -50,8 +49,7 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "_cache_folder", lambda: str(tmp_path / "cache"))
-    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(staging, "cache_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -259,5 +257,5 @@ def test_zenodo_sends_each_needed_zip_once(site, request, bucket):
 def test_zenodo_zips_are_checked_against_their_md5(site):
     site.publish_record(7, ZIPPED)
     site.files["records/7/files/s1.zip"] = ZIPPED["s1.zip"].replace(b"radar", b"sonar")
-    with pytest.raises(download.DownloadError, match=r"s1\.zip arrived damaged"):
+    with pytest.raises(DownloadError, match=r"s1\.zip arrived damaged"):
         open_release("zenodo:7", layers=LAYERS)
