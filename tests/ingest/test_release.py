@@ -10,6 +10,7 @@ from distributed import Client
 import gffzarr
 from gffzarr.errors import InputError, StoreError
 from gffzarr.ingest import IngestFailed, ingest
+from gffzarr.io.disk import Disk
 from gffzarr.io.storage import Storage
 from gffzarr.store import index
 from tests.support import releases
@@ -19,8 +20,14 @@ from tests.support.web import web_site, zipped
 
 @pytest.fixture
 def writes(monkeypatch):
-    keys, write = [], Storage.write
-    monkeypatch.setattr(Storage, "write", lambda s, k, d: (keys.append(k), write(s, k, d)))
+    """The keys written to disk, in order."""
+    keys, write = [], Disk.write_stream
+
+    def recording(disk, key, chunks):
+        write(disk, key, chunks)
+        keys.append(key)
+
+    monkeypatch.setattr(Disk, "write_stream", recording)
     return keys
 
 
