@@ -112,7 +112,7 @@ def test_a_busy_service_and_a_cut_reply_change_nothing_and_leak_nothing(
 
 
 def test_a_failed_download_is_an_error_and_a_rerun_takes_up_the_same_jobs(source, service):
-    service.download_faults = [500] * 8
+    service.download_faults, service.queued_polls = [500] * 8, 4
     with pytest.raises(DownloadError, match="HTTP 500") as caught:
         source("era5", bands=RAIN)()
     assert SIGNATURE not in str(caught.value)
@@ -204,6 +204,21 @@ def test_recent_glofas_days_come_from_the_intermediate_product(source, service):
     check("glofas", source("glofas", days=days, bands=["dis24"])())
     products = [request["product_type"] for _, request in service.submitted]
     assert products[0] == ["consolidated"] and products[-1] == ["intermediate"]
+
+
+@pytest.mark.parametrize("first", ["2024-12-29", "2024-12-31"])
+def test_the_day_that_consolidated_glofas_lacks_comes_from_the_intermediate(first, source, service):
+    made = source("glofas", days=np.arange(first, "2025-01-03", dtype="M8[D]"), bands=["dis24"])
+    assert "intermediate" in made.describe()[-1]
+    check("glofas", made())
+    stand_ins = [r for _, r in service.submitted if r["product_type"] == ["intermediate"]]
+    assert [(r["month"], r["day"]) for r in stand_ins] == [(["12"], ["31"]), (["01"], ["01"])]
+
+
+def test_glofas_that_is_refused_for_old_days_is_an_error(source, service):
+    service.consolidated_until = DAYS[0] - 9 * DAY
+    with pytest.raises(DownloadError, match="valid combination"):
+        source("glofas")()
 
 
 def test_arco_gives_the_same_cube_as_the_cds_and_a_hole_is_not_cached(source, service):

@@ -11,7 +11,8 @@ import tempfile
 import threading
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
+from uuid import uuid4
 
 import geopandas as gpd
 import numpy as np
@@ -46,6 +47,11 @@ FIELDS = {
 }  # fmt: skip
 ACCUMULATED = ("tp", "ssr", "str", "pev")
 GLOFAS = "cems-glofas-historical"
+GLOFAS_GAP = np.datetime64("2024-12-31")
+QUEUE_IS_FULL = (
+    "Number queued requests for this dataset is temporarily limited. Please configure your "
+    "scripts accordingly"
+)
 # Each dataset's step, and one cell's centre.
 LATTICES = {
     "reanalysis-era5-single-levels": (0.25, 0),
@@ -133,7 +139,12 @@ class ClimateService(Site):
 
     `submitted` lists each job's dataset and request. Besides `faults` by path, `post_faults` are
     statuses for the next submissions, `download_faults` go to the next result, `job_errors` fail
-    the next jobs, and each job is reported as queued `queued_polls` times.
+    the next jobs, and each job is reported as queued `queued_polls` times. A post fault of "lost"
+    queues the job and hangs up. A job leaves the queue only by being polled or cancelled.
+
+    A dataset takes `cap` queued jobs, and `refused` counts those beyond it. They are accepted and
+    then rejected, or get HTTP 400 at once if `rejects_later` is false. GloFAS's consolidated
+    product lacks `GLOFAS_GAP`. `agents` holds every User-Agent.
     """
 
     def __init__(self):
@@ -144,6 +155,21 @@ class ClimateService(Site):
         self.sea, self.licensed, self.queued_polls = None, True, 0
         self.submitted, self.post_faults, self.download_faults, self.job_errors = [], [], [], []
         self.jobs, self.lock = {}, threading.Lock()
+        self.cap, self.rejects_later, self.refused, self.agents = 3, True, 0, set()
+
+    def queued(self, name=None):
+        """The ids of the jobs in the queue, oldest first."""
+        return [
+            job_id
+            for job_id, job in list(self.jobs.items())
+            if job["status"] == "accepted" and name in (None, job["dataset"])
+        ]
+
+    def add_job(self, name, request, job_id=None, status="accepted", error=None):
+        job_id = job_id or uuid4().hex
+        self.jobs[job_id] = {"dataset": name, "request": request, "status": status}
+        self.jobs[job_id] |= {"polls": self.queued_polls, "error": error}
+        return job_id
 
     def settings(self):
         daily = {name: {"url": self.api} for name in ("era5", "era5_land", "glofas")}
@@ -191,7 +217,8 @@ class ClimateService(Site):
         if name == GLOFAS:
             [product], spans = request["product_type"], request["timespan"]
             stamps = days + DAY
-            stamps = stamps[(stamps <= self.consolidated_until) | (product == "intermediate")]
+            if product == "consolidated":
+                stamps = stamps[(stamps <= self.consolidated_until) & (days != GLOFAS_GAP)]
             names = [n for n in names if ("instantaneous" if n == "swir" else "time_mean") in spans]
         else:
             stamps = np.add.outer(days, [int(time[:2]) * HOUR for time in request["time"]]).ravel()
@@ -228,11 +255,14 @@ class ClimateService(Site):
 
 
 class _ClimateHandler(_Handler):
+    def parse_request(self):
+        if parsed := super().parse_request():
+            self.server.agents.add(self.headers.get("User-Agent"))
+        return parsed
+
     def json(self, status, body):
         data = json.dumps(body).encode()
         self.reply(status, data, {"Content-Type": "application/json"})
-        if self.command == "POST":
-            self.wfile.write(data)
 
     def refused(self):
         if self.headers.get("PRIVATE-TOKEN") != KEY:
@@ -244,8 +274,9 @@ class _ClimateHandler(_Handler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["inputs"]
         if self.refused():
             return None
-        if site.post_faults:
-            return self.json(site.post_faults.pop(0), {"title": "Try again later"})
+        fault = site.post_faults.pop(0) if site.post_faults else None
+        if isinstance(fault, int):
+            return self.json(fault, {"title": "Try again later"})
         if not site.licensed:
             return self.json(403, {"title": "required licences not accepted"})
         try:
@@ -253,12 +284,19 @@ class _ClimateHandler(_Handler):
         except (KeyError, ValueError) as error:
             return self.json(400, {"title": "invalid request", "detail": str(error)})
         with site.lock:
-            site.submitted.append((name, request))
-            job = f"job-{len(site.submitted)}"
-            error = site.job_errors.pop(0) if site.job_errors else None
-            site.jobs[job] = {"polls": site.queued_polls, "error": error}
-            site.files[f"cache/{job}"] = data
-            site.faults[f"cache/{job}"], site.download_faults = site.download_faults, []
+            if len(site.queued(name)) >= site.cap:
+                site.refused += 1
+                if not site.rejects_later:
+                    return self.json(400, {"title": "invalid request", "detail": QUEUE_IS_FULL})
+                job = site.add_job(name, request, status="rejected", error=QUEUE_IS_FULL)
+            else:
+                site.submitted.append((name, request))
+                error = site.job_errors.pop(0) if site.job_errors else None
+                job = site.add_job(name, request, f"job-{len(site.submitted)}", error=error)
+                site.files[f"cache/{job}"] = data
+                site.faults[f"cache/{job}"], site.download_faults = site.download_faults, []
+        if fault == "lost":
+            return None
         link = {"rel": "monitor", "href": f"{site.api}/retrieve/v1/jobs/{job}"}
         return self.json(201, {"jobID": job, "status": "accepted", "links": [link]})
 
@@ -268,6 +306,8 @@ class _ClimateHandler(_Handler):
             return super().do_GET()
         if path == "/api/catalogue/v1/messages":
             return self.json(200, {"messages": []})
+        if path == "/api/retrieve/v1/jobs":
+            return self.refused() or self.list_jobs(parse_qs(urlsplit(self.path).query))
         kind, name, *results = path.removeprefix("/api/retrieve/v1/").split("/")
         if name not in (LATTICES if kind == "processes" else site.jobs):
             return self.json(404, {"title": "not found"})
@@ -277,15 +317,41 @@ class _ClimateHandler(_Handler):
             return None
         job = site.jobs[name]
         if results and job["error"]:
-            return self.json(400, {"title": "The job has failed", "traceback": job["error"]})
+            return self.json(
+                400, {"title": f"The job was {job['status']}", "traceback": job["error"]}
+            )
         if results:
             href = f"{site.url}/cache/{name}?signature={SIGNATURE}"
             asset = {"href": href, "file:size": len(site.files[f"cache/{name}"])}
             return self.json(200, {"asset": {"value": asset}})
         job["polls"] -= 1
-        status = "accepted" if job["polls"] >= 0 else "failed" if job["error"] else "successful"
-        links = [{"rel": "self", "href": f"{site.url}{path}"}]
-        return self.json(200, {"jobID": name, "status": status, "links": links})
+        if job["status"] == "accepted" and job["polls"] < 0:
+            job["status"] = "failed" if job["error"] else "successful"
+        return self.json(
+            200, self.describe(name) | {"metadata": {"request": {"ids": job["request"]}}}
+        )
+
+    def do_DELETE(self):
+        if not self.refused():
+            job_id = self.path.rpartition("/")[2]
+            self.server.jobs[job_id]["status"] = "dismissed"
+            self.json(200, self.describe(job_id))
+
+    def describe(self, job_id):
+        job, url = self.server.jobs[job_id], f"{self.server.api}/retrieve/v1/jobs/{job_id}"
+        links = [{"rel": "self", "href": url}]
+        return {
+            "jobID": job_id,
+            "processID": job["dataset"],
+            "status": job["status"],
+            "links": links,
+        }
+
+    def list_jobs(self, query):
+        jobs = [self.describe(job_id) for job_id in list(self.server.jobs)]
+        jobs = [job for job in jobs if job["status"] in query.get("status", [job["status"]])]
+        oldest_first = query.get("sortby") == ["created"]
+        self.json(200, {"jobs": jobs if oldest_first else jobs[::-1], "links": []})
 
 
 @contextmanager

@@ -28,6 +28,8 @@ from tests.support.web import Site, _Handler
 SECRET = "dummy-secret"
 EARTHDATA_TOKEN = f"earthdata-{SECRET}"
 LAND_VV, WATER_VV, VH_SHARE = 0.12, 0.006, 0.2
+# A day that the real catalog was reported to lack, and how long one of its stalls lasted.
+CATALOG_GAP, CATALOG_STALL = "2026-01-18", timedelta(days=17)
 
 
 def elevation(lon, lat):
@@ -104,14 +106,18 @@ def _cut_at_180(footprint):
 class Providers(Site):
     """Files are those under `folder`. `faults` take POSTs too; a search's page holds `page_size`.
 
-    Radar needs a token. `log` has every request, and `sent` counts the bytes of files.
+    Radar needs a token. `log` has every request, `agents` every User-Agent, and `sent` counts the
+    bytes of files. As on the Planetary Computer, the catalog lacks the passes of the days in
+    `gaps`, and has stalled: it lists nothing after `stalled_at`. A fault of ("stall", seconds)
+    answers nothing for that long.
     """
 
     def __init__(self, folder):
         super().__init__()
         self.RequestHandlerClass = _ProviderHandler
         self.folder, self.items, self.granules = Path(folder), [], []
-        self.page_size, self.tokens, self.sent = 2, 0, 0
+        self.page_size, self.tokens, self.sent, self.agents = 2, 0, 0, set()
+        self.gaps, self.stalled_at = {CATALOG_GAP}, datetime.now(UTC) - CATALOG_STALL
 
     def sources(self):
         static = {
@@ -228,6 +234,7 @@ class Providers(Site):
 
     def found(self, query):
         first, last = query["datetime"].split("/")
+        last = min(last, f"{self.stalled_at:%Y-%m-%dT%H:%M:%SZ}")
         box = shapely.box(*query["bbox"])
         if not shapely.box(-180, -90, 180, 90).covers(box):
             raise ValueError("bbox is off the globe")
@@ -235,6 +242,7 @@ class Providers(Site):
             item
             for item in self.items
             if first <= item["properties"]["datetime"] <= last
+            and item["properties"]["datetime"][:10] not in self.gaps
             and shapely.geometry.shape(item["geometry"]).intersects(box)
         ]
 
@@ -245,7 +253,11 @@ class _ProviderHandler(_Handler):
         site, url = self.server, urlsplit(self.path)
         path = url.path[1:]
         site.log.append((path, self.headers.get("Range")))
+        site.agents.add(self.headers.get("User-Agent"))
         fault = site.faults[path].pop(0) if site.faults.get(path) else None
+        if isinstance(fault, tuple) and fault[0] == "stall":
+            threading.Event().wait(fault[1])
+            return None
         self.cut = fault[1] if isinstance(fault, tuple) else None
         if isinstance(fault, int):
             return self.reply(fault, b'{"errors": ["refused"]}', {"Retry-After": "0"})

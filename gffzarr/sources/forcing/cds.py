@@ -1,25 +1,23 @@
-"""ECMWF's data stores, through cdsapi, and the requests for ERA5 and ERA5-Land."""
+"""What to ask of ECMWF's data stores, whose replies are cached, and the requests for ERA5."""
 
 import hashlib
 import json
-import logging
 import math
 import os
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
-import requests
 
-from gffzarr.errors import InputError, needing_extra, redact
+from gffzarr.errors import InputError, needing_extra
 from gffzarr.grid import Grid
-from gffzarr.io import Download, DownloadError, Storage
+from gffzarr.io import Storage
+from gffzarr.sources.forcing.cds_jobs import JobQueue, Request
 from gffzarr.sources.forcing.cube import DailyCube, centre_bounds
 from gffzarr.sources.forcing.daily import spans
 from gffzarr.sources.forcing.series import DAY
@@ -27,30 +25,11 @@ from gffzarr.sources.forcing.variables import ACCUMULATED, VARIABLES, variables_
 
 CDS_URL = "https://cds.climate.copernicus.eu/api"
 EWDS_URL = "https://ewds.climate.copernicus.eu/api"
-ATTEMPTS, PAUSE_SECONDS, LONGEST_POLL_SECONDS = 12, 5.0, 60.0
 # A reply that lacked days is asked for again once it is this old.
 SHORT_REPLY_SECONDS = 3 * 3600
 # Six variables for a month are 4,464 fields, which keeps a NetCDF request small.
 _VARIABLES_PER_REQUEST = 6
 _NO_DATA = ("none of the data you have requested is available", "nodataerror", "no data is avail")
-_LOG = logging.getLogger(__name__)
-
-
-def _without_queries(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), ()
-    return True
-
-
-# At DEBUG, urllib3 logs each address with its signature.
-logging.getLogger("urllib3.connectionpool").addFilter(_without_queries)
-
-
-class Request(NamedTuple):
-    """`days` are the days that the request names, all in one month."""
-
-    dataset: str
-    inputs: dict[str, Any]
-    days: np.ndarray
 
 
 def by_month(days: np.ndarray) -> Iterator[tuple[dict[str, list[str]], np.ndarray]]:
@@ -79,7 +58,7 @@ def areas(grid: Grid, step: float) -> list[list[float]]:
 
 
 class DataStore(ABC):
-    """Replies are cached by request, and a job that is queued is taken up again after a crash."""
+    """The CDS or the EWDS, as the provider of one layer. Replies are cached by request."""
 
     credit: str
 
@@ -149,85 +128,14 @@ class DataStore(ABC):
         return key
 
     def _fetch(self, asked: Iterable[Request]) -> list[Path]:
-        """All jobs are queued before any is waited for. A request with no data gives no file."""
+        """The cached file of each request. A request with no data gives no file."""
         paths = {self._path(request): request for request in asked}
-        if todo := {path: request for path, request in paths.items() if not path.exists()}:
-            key, storage = self._key(), Storage(self.folder)
-            client, jobs = self._connect(key), {}
-            for path, request in todo.items():
-                with self._explained(request, key):
-                    jobs[path] = _submit(client, request, storage, f"{path.name}.job")
-            for path, job in jobs.items():
-                with self._explained(todo[path], key):
-                    results = job.get_results()
-                    size = results.content_length
-                    Download(results.location, storage, path.name, size=size).run()
-                storage.delete([f"{path.name}.job"])
+        if todo := {path.name: request for path, request in paths.items() if not path.exists()}:
+            JobQueue(self.url, self._key(), Storage(self.folder), self._means_no_data).run(todo)
         return [path for path in paths if path.exists()]
 
-    def _connect(self, key: str) -> Any:
-        import cdsapi
-
-        def tell(message: object, *arguments: object) -> None:
-            _LOG.info("%s", redact(message).replace(key, "***"))
-
-        client = cdsapi.Client(
-            url=self.url,
-            key=key,
-            quiet=True,
-            progress=False,
-            retry_max=ATTEMPTS,
-            sleep_max=PAUSE_SECONDS,
-            info_callback=tell,
-            warning_callback=tell,
-            error_callback=tell,
-            # Its debug messages hold the key and signed addresses.
-            debug_callback=lambda *message: None,
-        ).client
-        client.sleep_max = LONGEST_POLL_SECONDS
-        return client
-
-    def _means_no_data(self, reply: str) -> bool:
+    def _means_no_data(self, request: Request, reply: str) -> bool:
         return any(phrase in reply for phrase in _NO_DATA)
-
-    @contextmanager
-    def _explained(self, request: Request, key: str) -> Iterator[None]:
-        from ecmwf.datastores.processing import LinkError, ProcessingFailedError
-
-        try:
-            yield
-        except (requests.RequestException, LinkError, ProcessingFailedError, KeyError) as error:
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            reply = redact(error).replace(key, "***")
-            refused = status == 400 or isinstance(error, ProcessingFailedError)
-            if refused and self._means_no_data(reply.lower()):
-                return
-            remedy = {
-                401: "Check CDSAPI_KEY or ~/.cdsapirc.",
-                403: "Accept the dataset's licence on its page, and check your key.",
-            }.get(status or 0, "Run this again later; what has arrived is kept.")
-            raise DownloadError(
-                f"{self.url} did not deliver {request.dataset} for {spans(request.days)}: "
-                f"{reply[:400].rstrip('.')}. {remedy}",
-                status,
-            ) from None
-
-
-def _submit(client: Any, request: Request, storage: Storage, ticket: str) -> Any:
-    if storage.exists(ticket):
-        try:
-            job = client.get_remote(storage.read(ticket).decode())
-            if job.status in ("accepted", "running") or (
-                job.status == "successful" and job.get_results()
-            ):
-                return job
-        except requests.HTTPError as error:
-            # The job or its result has expired, or it belongs to another account.
-            if error.response is None or error.response.status_code not in (403, 404, 410):
-                raise
-    job = client.submit(request.dataset, request.inputs)
-    storage.write(ticket, job.request_id.encode())
-    return job
 
 
 class Cds(DataStore):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gffzarr.sources.forcing.cds import EWDS_URL, DataStore, Request, areas, by_month
+from gffzarr.sources.forcing.cds import EWDS_URL, DataStore, areas, by_month
+from gffzarr.sources.forcing.cds_jobs import Request
 from gffzarr.sources.forcing.cube import DailyCube
 from gffzarr.sources.forcing.series import DAY
 from gffzarr.sources.forcing.variables import VARIABLES
@@ -13,6 +14,8 @@ DATASET = "cems-glofas-historical"
 _TIMESPANS = {"dis24": "time_mean", "rowe": "time_mean", "swir": "instantaneous"}
 # The consolidated product is two or three months behind; until then there is the intermediate.
 _INTERMEDIATE_DAYS = 200
+# Version 4's consolidated product lacks this day, though it has those around it.
+_GAP = np.datetime64("2024-12-31")
 
 
 class Ewds(DataStore):
@@ -44,18 +47,22 @@ class Ewds(DataStore):
         ]
 
     def describe(self) -> list[str]:
-        recent = len(_recent(self.days)) > 0
-        return super().describe() + recent * ["request intermediate for days not yet consolidated"]
+        lines = super().describe()
+        if _may_be_unconsolidated(np.union1d(self.days, self.days + DAY)).any():
+            lines.append("request intermediate for days that the consolidated product lacks")
+        return lines
 
     def fill(self, cube: DailyCube) -> None:
         super().fill(cube)
-        self._fill(cube, self.requests(_recent(cube.missing_days()), "intermediate"))
+        self._fill(cube, self.requests(cube.missing_days(), "intermediate"))
 
-    def _means_no_data(self, reply: str) -> bool:
-        """This store's form lists the dates that exist, so a later one is an invalid choice."""
-        unlisted = "valid combination" in reply and len(_recent(self.days)) > 0
-        return unlisted or super()._means_no_data(reply)
+    def _means_no_data(self, request: Request, reply: str) -> bool:
+        """This store's form lists the dates that exist, so any other is an invalid choice."""
+        intermediate = request.inputs["product_type"] == ["intermediate"]
+        if "valid combination" in reply:
+            return intermediate or bool(_may_be_unconsolidated(request.days).all())
+        return super()._means_no_data(request, reply)
 
 
-def _recent(days: np.ndarray) -> np.ndarray:
-    return days[days > np.datetime64("now", "D") - _INTERMEDIATE_DAYS * DAY]
+def _may_be_unconsolidated(days: np.ndarray) -> np.ndarray:
+    return (days > np.datetime64("now", "D") - _INTERMEDIATE_DAYS * DAY) | (days == _GAP)

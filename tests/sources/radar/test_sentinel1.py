@@ -61,6 +61,15 @@ def test_passes_share_a_direction_and_a_footprint_and_inputs_precede_the_onset(s
         sentinel1.event_passes(AREA, onset, end, settings)
 
 
+def test_a_gap_or_a_stall_of_the_catalog_gives_the_pass_before_it(site):
+    settings, footprint = listed(site), swath(AREA.bounds, "ascending", 0, (-90, 90))
+    for missed in (datetime.fromisoformat(providers.CATALOG_GAP), datetime.now() - timedelta(9)):
+        for time in (missed - timedelta(12), missed):
+            site.list_item(f"{time:%Y%m%d}", time.replace(microsecond=0), "ascending", footprint)
+        found = sentinel1.input_pass(AREA, missed.date() + timedelta(2), settings)
+        assert found.time.date() == missed.date() - timedelta(12)
+
+
 @pytest.mark.parametrize("direction, west_is_near", [("ascending", True), ("descending", False)])
 def test_incidence_grows_to_the_right_of_the_track(direction, west_is_near):
     geometry = Swath.of(swath(AREA.bounds, direction, 0, (-85, 85)), direction)
