@@ -21,7 +21,7 @@ from gffzarr.models import Logistic
 from gffzarr.prediction import predict
 from gffzarr.schema import DEFAULT_INPUTS, PARTITIONS
 from gffzarr.scoring import MASKS, PREDICTIONS, Report, evaluate
-from gffzarr.store import RecordFile, Snapshot, digest, storage_beside
+from gffzarr.store import RecordFile, Snapshot, digest
 from gffzarr.training import ADJUSTABLE, MODEL, Run, Runtime, Settings, SettingsSource, train
 
 BENCHMARK = RecordFile("benchmark")
@@ -65,7 +65,7 @@ def benchmark(
     if skip_incomplete:
         by_name = {name: Settings.load(s, skip_incomplete=True) for name, s in by_name.items()}
     tests = _test_sets(store, by_name, folds, mask, skip_incomplete)
-    storage = storage_beside(store, out, storage_options)
+    storage = store.storage.beside(out, storage_options)
     BENCHMARK.read_before_writing(storage)
     BENCHMARK.write(storage, {})
 

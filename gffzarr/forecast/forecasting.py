@@ -15,6 +15,7 @@ from gffzarr.io import Location, Storage, active_client, with_folder
 from gffzarr.prediction import predict
 from gffzarr.schema import LAYERS, SampleSpec
 from gffzarr.store import CubeReader, RecordFile, Snapshot, cube_path
+from gffzarr.stream import choose_device
 from gffzarr.training import Run, kept_calibration, spec_of
 
 RECORD = RecordFile("forecast")
@@ -40,7 +41,7 @@ class Forecast:
         return (
             f"{self.date}: {self.flood_km2:,.1f} km² of flood is outlined, and "
             f"{self.expected_flood_km2:,.1f} km² is expected. The forecast covers "
-            f"{self.mapped:.0%} of the box.\n" + "\n".join(self.files)
+            f"{self.mapped:.0%} of the box, from radar of {self.radar_date}.\n" + "\n".join(self.files)
         )
 
 
@@ -121,6 +122,7 @@ def forecast(
     """
     if not 0 < threshold < 1:
         raise InputError(f"threshold is a probability between 0 and 1, not {threshold}.")
+    choose_device(device)
     if active_client() is not None and store is None:
         raise InputError("On a cluster, give `store=` a place that the workers can write to.")
     run, storage = _open(run, storage_options), Storage(out, storage_options)
@@ -138,7 +140,7 @@ def forecast(
             "fold whose validation split has both water and land."
         )
     with TemporaryDirectory(prefix="gffzarr-forecast-") as scratch:
-        place = Storage(store or f"{scratch}/inputs", storage_options if store else None)
+        place = storage.beside(store or f"{scratch}/inputs")
         if not old and place.url.startswith(f"{storage.url}/"):
             RECORD.write(storage, {"complete": False})
         try:
@@ -147,7 +149,7 @@ def forecast(
                 place.url,
                 replace=overwrite,
                 bands=_bands(spec),
-                storage_options=place.options,
+                storage_options=storage_options,
                 progress=progress,
             ).roi
         except RoiConflict as error:

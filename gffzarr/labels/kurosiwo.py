@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import platformdirs
 import torch
 from torch import nn
 
 from gffzarr.errors import InputError, some
-from gffzarr.io import Download, Location, Storage, is_web, run_tasks, storage_at
+from gffzarr.io import Download, Location, Storage, cache_folder, run_tasks
 from gffzarr.labels.mappers import Batch, Mapper, Survey
 from gffzarr.labels.scenes import Options
 from gffzarr.labels.snunet import SNUNet
@@ -61,7 +60,9 @@ class _Network(Mapper):
     def __init__(
         self, weights: Location | None = None, device: str = "auto", options: Options = None
     ) -> None:
-        self.folder, self.device, self.digest = storage_at(weights or RELEASE, options), device, ""
+        # The user's options may hold a token, which is not for the host of the built-in weights.
+        self.folder = Storage(weights, options) if weights else Storage(RELEASE)
+        self.device, self.digest = device, ""
 
     def arguments(self, batch: Batch) -> list[np.ndarray]:
         raise NotImplementedError
@@ -107,13 +108,13 @@ class _Network(Mapper):
                 raise InputError(f"{folder} is no folder with {self.file}. Get it from {RELEASE}.")
             return Path(folder.path(self.file))
         tag = hashlib.sha256(str(folder).encode()).hexdigest()[:16]
-        cache = Storage(platformdirs.user_cache_path("gffzarr", appauthor=False) / "weights" / tag)
+        cache = Storage(cache_folder() / "weights" / tag)
         if not cache.exists(self.file):
-            if is_web(folder.url):
+            if folder.web:
                 address, mark, query = folder.url.partition("?")
                 Download(f"{address.rstrip('/')}/{self.file}{mark}{query}", cache, self.file).run()
             else:
-                cache.write(self.file, folder.fs.cat_file(folder.path(self.file)))
+                cache.write_stream(self.file, folder.stream(self.file))
         return Path(cache.path(self.file))
 
 

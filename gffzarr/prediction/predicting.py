@@ -19,7 +19,7 @@ from gffzarr.prediction import outputs
 from gffzarr.prediction.overlap import Piece, blended, overlapping_windows
 from gffzarr.schema import SampleSpec
 from gffzarr.scoring import PREDICTIONS, coverage, tiles_of
-from gffzarr.store import Snapshot, storage_beside
+from gffzarr.store import Snapshot
 from gffzarr.training import (
     Model,
     Run,
@@ -71,7 +71,7 @@ def predict(
     store = Snapshot.open(store, storage_options)
     run, weights = None, ""
     if isinstance(model, str | os.PathLike):
-        model = Run.open(storage_beside(store, model, storage_options))
+        model = Run.open(store.storage.beside(model, storage_options))
     if isinstance(model, Run):
         run = model
         model, weights = run.model_and_digest(trust)
@@ -86,7 +86,7 @@ def predict(
     if record["absent"]:
         _log.warning("The split lists ROIs that the store lacks: %s", some(record["absent"]))
     seen = _check_fit(run, store.roi_table.loc[record["rois"]], split) if run else []
-    storage = storage_beside(store, out, storage_options)
+    storage = store.storage.beside(out, storage_options)
     PREDICTIONS.read_before_writing(storage)
 
     calibration = None

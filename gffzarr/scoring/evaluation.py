@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gffzarr.errors import GffError, InputError, check_known, one_line, some
+from gffzarr.errors import GffError, InputError, Unreachable, check_known, one_line, some
 from gffzarr.grid import Window
-from gffzarr.io import Location, progress_bar, run_tasks, workers_see
+from gffzarr.io import Location, progress_bar, run_tasks
 from gffzarr.scoring.counts import COLUMNS, MASKS, Mask, count_tiles, find_fault
 from gffzarr.scoring.covered import coverage, tiles_digest, tiles_of
 from gffzarr.scoring.predictions import Predictions, open_predictions
 from gffzarr.scoring.report import Report
-from gffzarr.store import CubeReader, Snapshot, digest, storage_beside
+from gffzarr.store import CubeReader, Snapshot, digest
 
 TASK_TILES = 256
 # This many tiles stay in the processor's cache while they are counted.
@@ -80,10 +80,9 @@ def evaluate_together(
 ) -> list[Report]:
     """A report for each set of predictions, all on the very same tiles."""
     check_known("mask", [mask], MASKS)
-    sets = [open_predictions(storage_beside(store, place, storage_options)) for place in places]
+    sets = [open_predictions(store.storage.beside(place, storage_options)) for place in places]
     for storage in (store.storage, *(predictions.storage for predictions in sets)):
-        if storage.local and storage.exists("") and not workers_see(storage.root):
-            raise InputError(f"The Dask workers cannot see {storage}. Put it in a bucket.")
+        storage.check_shared("Put it in a bucket.")
     if fold is None:
         fold, *others = sorted({f.fold for f in sets if f.fold is not None}) or [0]
         if others and split != "all":
@@ -189,10 +188,15 @@ def _count(
 def _count_part(
     cube: CubeReader, predictions: Predictions, mask: Mask, tiles: np.ndarray
 ) -> np.ndarray | _Fault:
-    """A fault is returned, not raised, so that one run names every ROI that has one."""
+    """The counts of some tiles of one ROI.
+
+    A fault in the predictions is returned, not raised, so that one run names every ROI with one.
+    """
     roi, rowcols = cube.roi, tiles[:, 1:].tolist()
     try:
         pieces = predictions.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
+    except Unreachable:
+        raise
     except GffError as error:
         return _Fault(roi.id, one_line(error).rstrip("."))
     labels, cover = (cube.read_tiles(name, rowcols)[:, 0] for name in ("floodmap", mask.layer))

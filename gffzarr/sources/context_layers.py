@@ -7,12 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import numpy as np
-import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from gffzarr.errors import InputError, check_known
 from gffzarr.grid import LONLAT, Grid
-from gffzarr.io import Location
+from gffzarr.io import Location, cache_folder
 from gffzarr.schema import LAYERS
 from gffzarr.sources.forcing import arco, cds, glofas
 from gffzarr.sources.forcing.cube import DailyCube
@@ -142,8 +141,7 @@ class ContextSource:
         self.bands = tuple(band for band in LAYERS[name].bands if band in wanted)
         self.files = expand(settings.files)
         self.forecast_files = expand(getattr(settings, "forecast_files", ()))
-        self.cache = Path(cache or platformdirs.user_cache_dir("gffzarr", appauthor=False))
-        self.cache = self.cache.absolute()
+        self.cache = Path(cache or cache_folder()).absolute()
 
     @property
     def _provider(self) -> cds.DataStore | arco.Arco | hydroatlas.Figshare:

@@ -29,7 +29,6 @@ from .reader import ChunkRead as ChunkRead
 from .reader import CubeReader as CubeReader
 from .reader import run_reads as run_reads
 from .records import RecordFile as RecordFile
-from .records import storage_beside as storage_beside
 from .revisions import remove_cube as remove_cube
 from .roi import RELEASE_BACKSCATTER as RELEASE_BACKSCATTER
 from .roi import Roi as Roi

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gffzarr.errors import StoreError
-from gffzarr.io import Location, Storage, storage_at
+from gffzarr.io import Storage
 from gffzarr.store.manifest import FORMAT_VERSION, parse_versioned
-from gffzarr.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,3 @@ class RecordFile:
         document = {**fields, "format": f"gffzarr-{self.kind}", "version": FORMAT_VERSION}
         text = json.dumps(document, indent=1, sort_keys=True, allow_nan=False)
         storage.write(self.key, text.encode())
-
-
-def storage_beside(store: Snapshot, url: Location, options: Mapping[str, Any] | None) -> Storage:
-    """Without options of its own, a URL of the open store's protocol takes the store's."""
-    protocol, remote, _ = str(url).partition("://")
-    if remote and store.storage.url.startswith(f"{protocol}://"):
-        return Storage(url, store.storage.options if options is None else options)
-    return storage_at(url, options)

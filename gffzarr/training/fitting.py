@@ -12,7 +12,7 @@ from gffzarr.errors import InputError, check_known, some
 from gffzarr.io import Location, Storage
 from gffzarr.schema import SampleSpec
 from gffzarr.scoring import coverage, tiles_digest
-from gffzarr.store import Snapshot, storage_beside
+from gffzarr.store import Snapshot
 from gffzarr.stream import loader
 from gffzarr.training.calibration import keep_calibration
 from gffzarr.training.loop import Trainer
@@ -47,7 +47,7 @@ def train(
             f"Make batch_size a multiple of {ranks.count}."
         )
     store = Snapshot.open(store, storage_options)
-    storage = storage_beside(store, run, storage_options)
+    storage = store.storage.beside(run, storage_options)
     fitted = _fit(store, storage, settings, runtime, ranks, progress)
     if ranks.leads:
         keep_calibration(fitted, runtime, store, progress)

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor, distributed, nn
 from gffzarr.errors import InputError
 
 T = TypeVar("T")
+# The others wait while one process rides out an outage, for which NCCL's ten minutes are too few.
+_LONGEST_WAIT = timedelta(hours=1)
 
 
 def _joined() -> bool:
@@ -58,9 +61,9 @@ class Ranks:
             importlib.import_module("torch.distributed.nn")
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-                distributed.init_process_group("nccl", device_id=device)
+                distributed.init_process_group("nccl", timeout=_LONGEST_WAIT, device_id=device)
             else:
-                distributed.init_process_group("gloo")
+                distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
             atexit.register(_leave)
         return cls.current()
 

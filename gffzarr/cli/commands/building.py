@@ -66,7 +66,7 @@ def forecast(
     model: Annotated[
         str | None, typer.Option(help="The import path of the run's own model, to trust it.")
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier forecast in OUT.")
     ] = False,

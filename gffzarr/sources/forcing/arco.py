@@ -1,20 +1,15 @@
 """ERA5 from Google's ARCO copy. It needs no account, but each chunk is an hour of the globe."""
 
-import asyncio
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.abc.store import ByteRequest
-from zarr.buffer import default_buffer_prototype
-from zarr.storage import MemoryStore
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid
-from gffzarr.io import DownloadError, Storage, stream
+from gffzarr.io import Storage, zarr_store
 from gffzarr.sources.forcing.cube import DailyCube, centre_bounds
 from gffzarr.sources.forcing.daily import spans
 from gffzarr.sources.forcing.series import HOUR, Subset
@@ -23,28 +18,6 @@ from gffzarr.sources.forcing.variables import ACCUMULATED, VARIABLES, variables_
 URL = (
     "https://storage.googleapis.com/gcp-public-data-arco-era5/ar/full_37-1h-0p25deg-chunk-1.zarr-v3"
 )
-
-
-class _Web(MemoryStore):
-    """Whole objects, through retries. Zarr turns an absent chunk into NaN, so only 404 is that."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(read_only=True)
-        self.url = url
-
-    async def get(
-        self,
-        key: str,
-        prototype: BufferPrototype | None = None,
-        byte_range: ByteRequest | None = None,
-    ) -> Buffer | None:
-        try:
-            data = await asyncio.to_thread(b"".join, stream(f"{self.url}/{key}"))
-        except DownloadError as error:
-            if error.status == 404:
-                return None
-            raise
-        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)
 
 
 class Arco:
@@ -74,8 +47,9 @@ class Arco:
         cube.add([path for path in self._paths.values() if path.exists()], from_provider=True)
 
     def _fetch(self, todo: dict[tuple[str, np.datetime64], Path]) -> None:
+        store = zarr_store(Storage(self.url))
         try:
-            archive = xr.open_zarr(_Web(self.url), chunks=None, consolidated=True, zarr_format=2)
+            archive = xr.open_zarr(store, chunks=None, consolidated=True, zarr_format=2)
             # The time axis runs far past the data, in both directions.
             first = np.datetime64(archive.attrs["valid_time_start"], "D")
             stop = archive.attrs.get("valid_time_stop_era5t") or archive.attrs["valid_time_stop"]

@@ -10,7 +10,7 @@ import numpy as np
 import requests
 
 from gffzarr.errors import redact
-from gffzarr.io import Download, DownloadError, Storage, patient
+from gffzarr.io import Download, DownloadError, Storage, with_retries
 from gffzarr.sources.forcing.daily import spans
 
 # The cap is not published. Four jobs at once have been refused.
@@ -174,7 +174,7 @@ def _connect(url: str, key: str) -> Any:
         key=key,
         quiet=True,
         progress=False,
-        session=patient(requests.Session()),
+        session=with_retries(),
         retry_max=1,
         timeout=None,
         info_callback=tell,

@@ -19,7 +19,7 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.errors import GffError, InputError, needing_extra, redact
 from gffzarr.geo import near, search_boxes
-from gffzarr.io import Download, DownloadError, Storage, patient
+from gffzarr.io import Download, DownloadError, Storage, with_retries
 from gffzarr.sources.radar.scenes import Acquisition
 from gffzarr.store import check_id, parse_utc
 
@@ -41,7 +41,7 @@ def _client() -> Any:
 
 def search(url: str, area: BaseGeometry, start: datetime, end: datetime) -> list[Acquisition]:
     asf = _client()
-    with patient(asf.ASFSession()) as session:
+    with with_retries(asf.ASFSession()) as session:
         try:
             return [
                 _scene(product, area)
@@ -106,7 +106,7 @@ def _download(scene: Acquisition, folder: Path) -> Path:
     target = folder / f"{scene.id}.zip"
     if target.exists():
         return target
-    with patient(_client().ASFSession()) as session:
+    with with_retries(_client().ASFSession()) as session:
         if token := os.environ.get(TOKEN, "").strip():
             if not token.isprintable():
                 raise InputError(f"{TOKEN} holds a line break. Set it to the token alone.")

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import requests
 import shapely.geometry
 from shapely.geometry.base import BaseGeometry
 
-from gffzarr.errors import needing_extra, redact
+from gffzarr.errors import GffError, needing_extra, redact
 from gffzarr.geo import near, search_boxes
-from gffzarr.io import DownloadError, patient, refusal
+from gffzarr.io import DownloadError, with_retries, refusal
 from gffzarr.sources.radar.scenes import Acquisition
 from gffzarr.store import parse_utc
 
@@ -31,8 +30,8 @@ def search(url: str, area: BaseGeometry, start: datetime, end: datetime) -> list
         from pystac_client.exceptions import APIError
         from pystac_client.stac_api_io import StacApiIO
 
-    io = StacApiIO()
-    with patient(io.session), warnings.catch_warnings(action="ignore"):
+    io = StacApiIO(max_retries=None)
+    with with_retries(io.session), warnings.catch_warnings(action="ignore"):
         try:
             return [
                 _scene(item, area)
@@ -48,6 +47,9 @@ def search(url: str, area: BaseGeometry, start: datetime, end: datetime) -> list
                 if {"vv", "vh"} <= item["assets"].keys()
             ]
         except (APIError, KeyError, TypeError, ValueError) as error:
+            if isinstance(error.__context__, GffError):
+                # The client wraps whatever its session raises.
+                raise error.__context__ from None
             status = getattr(error, "status_code", None)
             cause = f"HTTP {status}. Check the address." if status else redact(error)
             raise DownloadError(f"The search of {redact(url)} failed: {cause}") from None
@@ -80,7 +82,7 @@ class Signer:
 
 
 def _new_token(url: str) -> tuple[str, float]:
-    with patient(requests.Session()) as session:
+    with with_retries() as session:
         reply = session.get(url)
     if not reply.ok:
         raise refusal(reply)
