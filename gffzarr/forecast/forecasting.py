@@ -41,7 +41,8 @@ class Forecast:
         return (
             f"{self.date}: {self.flood_km2:,.1f} km² of flood is outlined, and "
             f"{self.expected_flood_km2:,.1f} km² is expected. The forecast covers "
-            f"{self.mapped:.0%} of the box, from radar of {self.radar_date}.\n" + "\n".join(self.files)
+            f"{self.mapped:.0%} of the box, from radar of {self.radar_date}.\n"
+            + "\n".join(self.files)
         )
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from gffzarr.errors import InputError, some
-from gffzarr.io import Download, Location, Storage, cache_folder, run_tasks
+from gffzarr.io import Download, Location, Storage, cache_folder, options_of, run_tasks
 from gffzarr.labels.mappers import Batch, Mapper, Survey
 from gffzarr.labels.scenes import Options
 from gffzarr.labels.snunet import SNUNet
@@ -112,7 +112,9 @@ class _Network(Mapper):
         if not cache.exists(self.file):
             if folder.web:
                 address, mark, query = folder.url.partition("?")
-                Download(f"{address.rstrip('/')}/{self.file}{mark}{query}", cache, self.file).run()
+                url = f"{address.rstrip('/')}/{self.file}{mark}{query}"
+                headers = options_of("https", folder.options).get("headers")
+                Download(url, cache, self.file, headers=headers).run()
             else:
                 cache.write_stream(self.file, folder.stream(self.file))
         return Path(cache.path(self.file))

@@ -6,6 +6,7 @@ import pytest
 
 import gffzarr
 from gffzarr.errors import Unreachable
+from gffzarr.io import retry
 from tests.support.proxy import Proxy
 
 LOGISTIC = {"model": "logistic", "epochs": 1, "inputs": ["hand"], "device": "cpu"}
@@ -22,6 +23,14 @@ def every_first_try():
         return 503 if line in refused else None
 
     return fault
+
+
+def assert_stops(command, proxy, part, methods=("GET", "HEAD")):
+    """Check that `command` fails while every such request for a key with `part` gets a 503."""
+    proxy.fault = lambda _, line: 503 if part in line and line.startswith(methods) else None
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Unreachable, match="503"):
+        patch.setattr(retry.POLICY, "patience", 0.1)
+        command()
 
 
 def changes(proxy, *parts):
@@ -59,11 +68,8 @@ def test_scoring_drops_no_roi_for_a_503_and_stops_for_a_lasting_outage(
     proxy.fault = every_first_try()
     report = score(s3.url)
     assert report == score(predictions) and len(report["scored"]["rois"]) == 5
-    roi = store.roi_table.index[2]
     for methods in (("GET", "HEAD"), "GET"):
-        proxy.fault = lambda _, line, m=methods: 503 if roi in line and line.startswith(m) else None
-        with pytest.raises(Unreachable, match="503"):
-            score(s3.url)
+        assert_stops(lambda: score(s3.url), proxy, store.roi_table.index[2], methods)
 
 
 def test_train_resumes_through_503s_and_never_starts_again_for_an_outage(store, s3, proxy):
@@ -72,9 +78,7 @@ def test_train_resumes_through_503s_and_never_starts_again_for_an_outage(store, 
 
     first = train(1).history
     proxy.take()
-    proxy.fault = lambda _, line: 503 if "resume.pt" in line else None
-    with pytest.raises(Unreachable):
-        train(2)
+    assert_stops(lambda: train(2), proxy, "resume.pt")
     assert not changes(proxy, ".pt", ".csv")
     proxy.fault = every_first_try()
     history = train(2).history
@@ -96,7 +100,9 @@ def test_a_checkpoints_write_outlasts_an_outage(store, s3, proxy, tmp_path):
     proxy.fault = outage
     run = gffzarr.train(store, s3.url, LOGISTIC, storage_options=proxy.options)
     assert len(dropped) == 6 and len(run.resume_state()["history"]) == 1
-    assert run.model_and_digest()[1] == gffzarr.train(store, tmp_path, LOGISTIC).model_and_digest()[1]
+    assert (
+        run.model_and_digest()[1] == gffzarr.train(store, tmp_path, LOGISTIC).model_and_digest()[1]
+    )
 
 
 def test_predict_takes_no_finished_cube_for_absent(run, store, s3, proxy):
@@ -108,9 +114,7 @@ def test_predict_takes_no_finished_cube_for_absent(run, store, s3, proxy):
     proxy.take()
     proxy.fault = every_first_try()
     assert predict() == record
-    proxy.fault = lambda _, line: 503 if "zarr.json" in line else None
-    with pytest.raises(Unreachable):
-        predict()
+    assert_stops(predict, proxy, "zarr.json")
     assert not changes(proxy, "rois/", "cog/", "manifest")
 
 
@@ -124,7 +128,5 @@ def test_benchmark_repeats_no_trial_for_a_503(store, s3, proxy, monkeypatch):
     proxy.take()
     proxy.fault = every_first_try()
     assert benchmark().equals(scores)
-    proxy.fault = lambda _, line: 503 if "counts/" in line else None
-    with pytest.raises(Unreachable):
-        benchmark()
+    assert_stops(benchmark, proxy, "counts/")
     assert not changes(proxy, ".pt", "predictions/", "counts/")

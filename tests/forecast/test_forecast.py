@@ -1,6 +1,8 @@
 import json
+import ssl
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import geopandas
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.features
+import trustme
 import yaml
 
 import gffzarr
@@ -18,6 +21,7 @@ from gffzarr.forecast.products import _polygons
 from gffzarr.grid import Grid, Window
 from gffzarr.labels import Mosaic
 from tests.support import climate, providers
+from tests.support.web import Site
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +71,37 @@ def test_the_products_agree_and_set_permanent_water_apart(run, recipe, tmp_path)
         forecast(run, tmp_path, overwrite=True, **request)
 
 
-def test_a_forecast_in_a_bucket_equals_one_on_disk(run, recipe, s3, tmp_path):
+@pytest.fixture
+def run_on_the_web(run, s3):
+    """The run's https site, and one set of options for both it and the bucket."""
+    authority, theirs = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(theirs)
+    authority.configure_trust(ours := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    with Site() as site:
+        site.files = {path.name: path.read_bytes() for path in run.iterdir() if path.is_file()}
+        site.socket = theirs.wrap_socket(site.socket, server_side=True)
+        threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
+        site.faults = {name: [503] for name in site.files}
+        yield site.url.replace("http:", "https:"), s3.options | {"ssl": ours}
+        site.shutdown()
+
+
+def test_an_https_run_predicts_into_a_bucket(run, run_on_the_web, store, s3, tmp_path):
+    url, options = run_on_the_web
+    record = gffzarr.predict(url, store, s3.url, storage_options=options)
+    assert record == gffzarr.predict(run, store, tmp_path)
+    scored = gffzarr.evaluate(store, s3.url, storage_options=options)
+    assert scored == gffzarr.evaluate(store, tmp_path)
+
+
+def test_a_forecast_in_a_bucket_equals_one_on_disk(run, run_on_the_web, recipe, s3, tmp_path):
     request = {"bbox": recipe["bbox"], "date": "2022-08-17", "sources": recipe}
     forecast(run, tmp_path / "out", **request)
-    forecast(run, f"{s3.url}/out", store=f"{s3.url}/inputs", storage_options=s3.options, **request)
+    url, options = run_on_the_web
+    result = forecast(
+        url, f"{s3.url}/out", store=f"{s3.url}/in", storage_options=options, **request
+    )
+    assert "from radar of 2022-08-05" in str(result)
     for name in ("probability.tif", "classes.tif", "flood.geojson"):
         assert s3.fs.cat_file(f"{s3.name}/out/{name}") == (tmp_path / "out" / name).read_bytes()
 

@@ -7,10 +7,12 @@ import torch
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Window
-from gffzarr.labels import Batch, label
+from gffzarr.io import USER_AGENT
+from gffzarr.labels import Batch, kurosiwo, label
 from gffzarr.labels.kurosiwo import SnunetMapper, VitMapper, slope
 from gffzarr.labels.vit import FloodViT
 from tests.labels.scenes import UTM, Field, radar
+from tests.support.proxy import Proxy
 from tests.support.web import web_site
 
 GRID = UTM.crop(Window(0, 0, 100, 100))
@@ -79,6 +81,20 @@ def test_weights_are_fetched_once_and_a_bad_download_is_not_kept(weights):
         fetched = [run(mapper="vit", weights=site.url) for _ in range(2)]
         assert len(site.log) == 2
     assert fetched[0] == fetched[1] == run(mapper="vit", weights=weights)
+
+
+def test_the_built_in_weights_get_none_of_the_users_options(weights, monkeypatch):
+    options = {"headers": {"Authorization": "Bearer dummy-secret"}}
+    with web_site() as site, Proxy(site.url) as proxy:
+        site.files[VitMapper.file] = (weights / VitMapper.file).read_bytes()
+        site.faults[VitMapper.file] = [503]
+        monkeypatch.setattr(kurosiwo, "RELEASE", proxy.endpoint())
+        run(mapper="vit", storage_options=options)
+        assert proxy.heads and "dummy-secret" not in str(proxy.heads)
+        proxy.heads.clear()
+        site.files[f"mine/{VitMapper.file}"] = site.files[VitMapper.file]
+        run(mapper="vit", weights=f"{proxy.endpoint()}/mine", storage_options=options)
+        assert "dummy-secret" in proxy.heads[0] and site.agents == {USER_AGENT}
 
 
 def test_a_pickled_model_and_another_networks_weights_are_refused(weights):

@@ -3,14 +3,16 @@
 import logging
 import os
 import pickle
+import subprocess
+import sys
 import time
 
 import numpy as np
 import pydantic
 import pytest
 
-from gffzarr.errors import InputError
-from gffzarr.io.download import DownloadError
+from gffzarr.errors import DownloadError, InputError, Refused, Unreachable
+from gffzarr.io import USER_AGENT
 from gffzarr.schema import LAYERS
 from gffzarr.sources.context_layers import SETTINGS, ContextSource
 from gffzarr.sources.forcing import cds
@@ -32,6 +34,7 @@ def service(monkeypatch, tmp_path):
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     with climate.climate_service() as service:
         yield service
+    assert service.agents <= {USER_AGENT}
 
 
 @pytest.fixture
@@ -111,33 +114,35 @@ def test_a_busy_service_and_a_cut_reply_change_nothing_and_leak_nothing(
     assert "127.0.0.1" not in str(made.attributes)
 
 
-def test_a_failed_download_is_an_error_and_a_rerun_takes_up_the_same_jobs(source, service):
-    service.download_faults, service.queued_polls = [500] * 8, 4
-    with pytest.raises(DownloadError, match="HTTP 500") as caught:
+def test_a_failed_download_is_an_error_and_a_rerun_takes_up_the_same_jobs(source, service, policy):
+    service.download_faults, service.queued_polls, policy.patience = [500] * 999, 4, 0.1
+    with pytest.raises(Unreachable, match="HTTP 500") as caught:
         source("era5", bands=RAIN)()
     assert SIGNATURE not in str(caught.value)
+    service.faults.clear()
     del service.jobs["job-2"]
     check("era5", source("era5", bands=RAIN)())
     assert len(service.submitted) == 3
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("fault", "error", "message"),
     [
-        ({"licensed": False}, "Accept the dataset's licence"),
-        ({"job_errors": [f"MARS is down for {KEY}"]}, "MARS is down"),
-        ({"post_faults": [429] * 12}, "429"),
+        ({"licensed": False}, DownloadError, "Accept the dataset's licence"),
+        ({"job_errors": [f"MARS is down for {KEY}"]}, DownloadError, "MARS is down"),
+        ({"post_faults": [429] * 999}, Unreachable, "429"),
     ],
 )
 def test_a_refusal_is_named_and_never_filled_from_a_forecast(
-    fault, message, source, service, tmp_path
+    fault, error, message, source, service, tmp_path, policy
 ):
+    policy.patience = 0.1
     vars(service).update(fault)
     forecast = climate.write_forecast(tmp_path / "forecast.nc", BOUNDS, DAYS[0], 3)
-    with pytest.raises(DownloadError, match=message) as caught:
+    with pytest.raises(error, match=message) as caught:
         source("era5", bands=RAIN, forecast_files=forecast)()
     assert KEY not in str(caught.value) and "\n" not in str(caught.value)
-    service.licensed = True
+    service.licensed, service.post_faults = True, []
     check("era5", source("era5", bands=RAIN)())
 
 
@@ -221,14 +226,19 @@ def test_glofas_that_is_refused_for_old_days_is_an_error(source, service):
         source("glofas")()
 
 
-def test_arco_gives_the_same_cube_as_the_cds_and_a_hole_is_not_cached(source, service):
+def test_arco_gives_the_same_cube_as_the_cds_and_a_hole_is_not_cached(source, service, policy):
     bounds, bands = (-0.33, -0.27, 0.31, 0.22), ["maximum_2m_air_temperature", *RAIN]
     url = service.publish_arco("2020-02-28", "2020-02-29", bounds, ["t2m", "tp"])
     arco = source("era5", bounds, DAYS[:1], bands, provider="arco", url=url)
     chunk = "arco/total_precipitation/30.0.0"
     service.faults[chunk] = [403]
-    with pytest.raises(DownloadError, match="HTTP 403"):
+    with pytest.raises(Refused, match=r"30\.0\.0 is refused"):
         arco()
+    for key in (chunk, "arco/.zmetadata"):
+        service.faults[key], policy.patience = [503] * 999, 0.1
+        with pytest.raises(Unreachable, match="503"):
+            arco()
+    service.faults, policy.patience = {}, 2
     service.faults[chunk] = [404]
     with pytest.raises(InputError, match="lacks total_precipitation on 2020-02-28"):
         arco()
@@ -256,11 +266,12 @@ def test_local_files_replace_the_provider_and_must_cover_the_area(source, servic
     assert not service.submitted
 
 
-def test_basins_are_downloaded_once_and_resumed(source, service):
+def test_basins_are_downloaded_once_and_resumed(source, service, policy):
     service.publish_basins((9, 44, 12, 46))
-    service.faults["files/20082137"] = [("cut", 500), *[503] * 8]
-    with pytest.raises(DownloadError):
+    service.faults["files/20082137"], policy.patience = [("cut", 500), *[503] * 999], 0.1
+    with pytest.raises(Unreachable):
         source("hydroatlas")()
+    service.faults.clear()
     context = source("hydroatlas")()
     assert service.starts("files/20082137")[-1] == 500
     assert context.bands == LAYERS["hydroatlas"].bands and np.isfinite(context.values).all()
@@ -276,6 +287,14 @@ def test_settings_are_strict(settings):
     with pytest.raises(pydantic.ValidationError) as caught:
         SETTINGS["era5_land"](**settings)
     assert "secret" not in str(caught.value)
+
+
+def test_importing_the_providers_adds_no_log_filter():
+    code = (
+        "import logging, gffzarr.sources.context_layers, gffzarr.sources.radar.sentinel1\n"
+        "assert not logging.getLogger('urllib3.connectionpool').filters"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_limits_and_absent_files_are_refused_before_any_request(source):

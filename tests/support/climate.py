@@ -155,7 +155,7 @@ class ClimateService(Site):
         self.sea, self.licensed, self.queued_polls = None, True, 0
         self.submitted, self.post_faults, self.download_faults, self.job_errors = [], [], [], []
         self.jobs, self.lock = {}, threading.Lock()
-        self.cap, self.rejects_later, self.refused, self.agents = 3, True, 0, set()
+        self.cap, self.rejects_later, self.refused = 3, True, 0
 
     def queued(self, name=None):
         """The ids of the jobs in the queue, oldest first."""

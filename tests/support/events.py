@@ -2,7 +2,6 @@
 
 import pytest
 
-from gffzarr.io import download
 from tests.support.providers import provider_site
 
 # Two tiles by two, on land in Hungary.
@@ -10,9 +9,8 @@ BBOX = (19.31, 47.21, 19.345, 47.245)
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
+def site(tmp_path):
     """With nothing published."""
-    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
     with provider_site(tmp_path / "site") as site:
         yield site
 
@@ -27,9 +25,8 @@ def _event_site(tmp_path_factory):
 
 
 @pytest.fixture
-def event(_event_site, monkeypatch):
+def event(_event_site):
     """Two passes before a flood that begins on 2022-08-10, and two during it."""
-    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
     _event_site.faults.clear()
     _event_site.log.clear()
     return _event_site

@@ -116,7 +116,7 @@ class Providers(Site):
         super().__init__()
         self.RequestHandlerClass = _ProviderHandler
         self.folder, self.items, self.granules = Path(folder), [], []
-        self.page_size, self.tokens, self.sent, self.agents = 2, 0, 0, set()
+        self.page_size, self.tokens, self.sent = 2, 0, 0
         self.gaps, self.stalled_at = {CATALOG_GAP}, datetime.now(UTC) - CATALOG_STALL
 
     def sources(self):

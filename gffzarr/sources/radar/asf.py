@@ -114,8 +114,8 @@ def _download(scene: Acquisition, folder: Path) -> Path:
         with session.get(scene.files["zip"], stream=True) as reply:
             if not reply.ok or "html" in reply.headers.get("Content-Type", ""):
                 raise DownloadError(
-                    f"ASF refused {scene.id} (HTTP {reply.status_code}). Check your Earthdata "
-                    "login, and accept ASF's licence in its profile."
+                    f"ASF refused {scene.id} (HTTP {reply.status_code}). Check that your Earthdata "
+                    "login is right and has not expired, and accept ASF's licence in its profile."
                 )
             url, headers = reply.url, dict(reply.request.headers)
     Download(url, Storage(folder), target.name, checksum=scene.checksum, headers=headers).run()

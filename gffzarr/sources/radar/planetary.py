@@ -12,7 +12,7 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.errors import GffError, needing_extra, redact
 from gffzarr.geo import near, search_boxes
-from gffzarr.io import DownloadError, with_retries, refusal
+from gffzarr.io import DownloadError, refusal, with_retries
 from gffzarr.sources.radar.scenes import Acquisition
 from gffzarr.store import parse_utc
 

@@ -12,9 +12,10 @@ import gffzarr
 from gffzarr.build import Recipe, build
 from gffzarr.build.radar import choose_radar
 from gffzarr.build.tiling import grid_over
-from gffzarr.errors import GffError, InputError
+from gffzarr.errors import GffError, InputError, Unreachable
 from gffzarr.grid import Window
-from gffzarr.sources.radar import sentinel1, speckle
+from gffzarr.io import USER_AGENT
+from gffzarr.sources.radar import planetary, sentinel1, speckle
 from gffzarr.sources.radar.harmonise import Swath
 from tests.support import providers
 from tests.support.providers import provider_site, swath
@@ -68,6 +69,22 @@ def test_a_gap_or_a_stall_of_the_catalog_gives_the_pass_before_it(site):
             site.list_item(f"{time:%Y%m%d}", time.replace(microsecond=0), "ascending", footprint)
         found = sentinel1.input_pass(AREA, missed.date() + timedelta(2), settings)
         assert found.time.date() == missed.date() - timedelta(12)
+
+
+@pytest.mark.parametrize("path", ["api/stac/v1/search", "api/sas/v1/token/sentinel-1-rtc"])
+def test_a_search_and_a_token_outlast_stalls_and_503s_but_not_an_outage(path, site, policy):
+    settings = listed(site, ("08-05T16:30", "ascending", 0))
+
+    def signed():
+        found = sentinel1.input_pass(AREA, date(2022, 8, 10), settings)
+        return planetary.Signer(settings.address)(found.scenes[0].files["vv"], renew=True)
+
+    policy.stall, site.faults[path] = 0.2, [("stall", 5), *[503] * 7, ("cut", 9)]
+    assert providers.SECRET in signed() and not site.faults[path]
+    policy.patience, site.faults[path] = 0.1, [503] * 999
+    with pytest.raises(Unreachable, match="503"):
+        signed()
+    assert site.agents == {USER_AGENT}
 
 
 @pytest.mark.parametrize("direction, west_is_near", [("ascending", True), ("descending", False)])
@@ -182,13 +199,14 @@ def test_the_papers_route_through_asf_and_snap(tmp_path, monkeypatch):
         site.faults[search] = [400]
         with pytest.raises(GffError, match="HTTP 400"):
             build(recipe, store)
-        with pytest.raises(GffError, match="ASF refused"):
+        with pytest.raises(GffError, match=r"ASF refused.*expired"):
             build(recipe, store)
         monkeypatch.setenv("EARTHDATA_TOKEN", providers.EARTHDATA_TOKEN)
         site.faults |= {search: [429, ("cut", 99)], "grd/S1A_GRD.zip": [None, ("cut", 4000), 429]}
         roi = build(recipe, store).roi
         build(recipe, store, replace=True)
-    assert ("grd/S1A_GRD.zip", "bytes=4000-") in site.log and ("report", None) not in site.log
+    assert any(path == "grd/S1A_GRD.zip" and "=4000-" in str(span) for path, span in site.log)
+    assert ("report", None) not in site.log and site.agents == {USER_AGENT}
     first, second = map(json.loads, (tmp_path / "gpt.log").read_text().splitlines())
     assert set(first) - set(second) == {"Remove-GRD-Border-Noise", "ThermalNoiseRemoval"}
     assert (roi.backscatter, roi.notes, roi.pre_date) == ("sigma0_lee_sigma", {}, time)
