@@ -116,11 +116,11 @@ def test_every_model_and_floor_skips_the_rois_that_any_lacks(store, tmp_path, no
     lacking, whole = (store.split_rois(fold, "test")[0] for fold in (0, 4))
     store.roi_table.loc[whole, "partition"] = 0
     store.roi_table.loc[lacking, "layers"] = "s1,hand,floodmap,worldcover"
-    entrants = {"low": LOGISTIC, "high": LOGISTIC | {"inputs": ["dem"]}}
+    by_name = {"low": LOGISTIC, "high": LOGISTIC | {"inputs": ["dem"]}}
     with pytest.raises(StoreError, match=f"{lacking}.*skip_incomplete=True"):
-        benchmark(store, tmp_path, entrants, folds=[0])
+        benchmark(store, tmp_path, by_name, folds=[0])
     assert not any(tmp_path.iterdir())
-    results = benchmark(store, tmp_path, entrants, folds=[0], skip_incomplete=True)
+    results = benchmark(store, tmp_path, by_name, folds=[0], skip_incomplete=True)
     scored = [trial.report["scored"] for trial in results.trials]
     assert len(scored) == 5 and len({s["test_set"] for s in scored}) == 1
     assert all(s["rois"] == [whole] and s["skipped"] == [lacking] for s in scored)
@@ -174,9 +174,9 @@ def test_the_quoted_figures_are_the_papers(shared):
 
 
 def test_the_default_models_are_the_papers_rows_unchanged(store):
-    entrants = running._entrants(running._papers_rows(store), {"device": "cpu"})
-    assert list(entrants) == list(paper.TITLES) and "glofas" in entrants["utae-glofas"].inputs
-    assert not any(running._changes(settings) for settings in entrants.values())
+    by_name = running._named_settings(running._papers_rows(store), {"device": "cpu"})
+    assert list(by_name) == list(paper.TITLES) and "glofas" in by_name["utae-glofas"].inputs
+    assert not any(running._changes(settings) for settings in by_name.values())
 
 
 def test_an_roi_outside_the_folds_does_not_change_the_rows(store):
