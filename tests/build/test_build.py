@@ -128,10 +128,11 @@ def test_areas_across_tile_corners_are_right(site, tmp_path, lon, lat):
 @pytest.mark.parametrize("path", [DEM, RADAR])
 @pytest.mark.parametrize(
     "faults",
-    [[403] * 2, [503] * 9, [None, *[("cut", 99)] * 9], [None, 404]],
+    [[403] * 2, [503] * 9999, [None, *[("cut", 99)] * 9999], [None, 404]],
     ids=["refused", "down", "cut", "gone midway"],
 )
-def test_a_failed_request_never_becomes_nodata(recipe, event, tmp_path, path, faults):
+def test_a_failed_request_never_becomes_nodata(recipe, event, tmp_path, path, faults, policy):
+    policy.patience = 0.3
     recipe["layers"] = ["dem" if path == DEM else "s1"]
     event.faults[path] = list(faults)
     with pytest.raises(GffError, match=path) as caught:
