@@ -54,7 +54,7 @@ class RoiConflict(StoreError):
         self.fact = fact
 
     def __str__(self) -> str:
-        return f"{self.fact} Use `replace=True` to write it anew, or give the recipe another id."
+        return f"{self.fact} Use `replace=True` to write it anew."
 
 
 def some(names: Iterable[object], limit: int = 10) -> str:

@@ -75,8 +75,10 @@ def build(
     plan = plan_layers(recipe, names, bands, held, progress)
     with progress_bar(f"Building {roi}", 1, progress and bool(names)) as advance:
         failures = write_rois(storage, [plan], replace=replace, advance=advance)
-    if failures:
-        raise GffError(f"{roi} was not built: {redact(failures[roi])}")
+    if failure := failures.get(roi):
+        if failure.conflict:
+            raise RoiConflict(failure.conflict)
+        raise GffError(f"{roi} was not built: {redact(failure.message)}")
     return Built(Snapshot(storage).reader(roi).roi, len(plan.tiles), tuple(names))
 
 

@@ -98,5 +98,5 @@ def write_activation(
             attributes={**credits, **built.attributes},
         )
     if failures := write_rois(storage, [plan], replace=replace):
-        raise GffError(failures[roi.id])
+        raise GffError(failures[roi.id].message)
     return True

@@ -9,7 +9,7 @@ from typing import Any
 
 from gffzarr import build as building
 from gffzarr.build import Recipe
-from gffzarr.errors import GffError, InputError, StoreError, check_known, some
+from gffzarr.errors import InputError, RoiConflict, StoreError, check_known, some
 from gffzarr.forecast import products
 from gffzarr.io import Location, Storage, active_client, with_folder
 from gffzarr.prediction import predict
@@ -153,12 +153,8 @@ def forecast(
                 storage_options=storage_options,
                 progress=progress,
             ).roi
-        except GffError as error:
-            # What `build` calls `replace` is `overwrite` here.
-            fact, is_conflict, _ = str(error).partition("Use `replace=True`")
-            if is_conflict:
-                raise StoreError(f"{fact}Use `overwrite=True` to replace it.") from None
-            raise
+        except RoiConflict as error:
+            raise StoreError(f"{error.fact} Use `overwrite=True` to replace it.") from None
         inputs, predictions = Snapshot(place), Storage(f"{scratch}/predictions")
         record = predict(
             run,

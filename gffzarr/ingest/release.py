@@ -90,10 +90,10 @@ def ingest(
     with progress_bar("Ingesting", len(todo), progress and bool(todo)) as advance:
         for wave in source.waves(todo, coast, rounded):
             plans = [plan for plan in wave.values() if isinstance(plan, RoiPlan)]
-            report.failed |= {r: why.message for r, why in wave.items() if isinstance(why, Failure)}
             report.empty += [roi for roi, plan in wave.items() if plan is None]
             advance(len(wave) - len(plans))
-            report.failed |= write_rois(storage, plans, replace=anew, advance=advance)
+            outcomes = wave | write_rois(storage, plans, replace=anew, advance=advance)
+            report.failed |= {r: o.message for r, o in outcomes.items() if isinstance(o, Failure)}
             for plan in (plan for plan in plans if plan.roi.id not in report.failed):
                 report.ingested.append(plan.roi.id)
                 if shift := plan.attributes.get("s1", {}).get("snapped_pixels"):

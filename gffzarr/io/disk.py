@@ -55,6 +55,9 @@ class Disk:
         found: dict[str, FileInfo | None] = {}
         with suppress(*faults.ABSENT), os.scandir(self._path(folder)) as listed:
             for entry in listed:
+                if entry.is_symlink() and not os.path.exists(entry.path):
+                    # A broken link is listed, so that whoever needs the file says it is missing.
+                    found[entry.name] = FileInfo(None)
                 # A file that another process removes meanwhile is passed over.
                 with suppress(FileNotFoundError):
                     if not stat.S_ISDIR((facts := entry.stat()).st_mode):

@@ -27,7 +27,6 @@ from gffzarr.io.web import described, range_header
 # Zenodo cuts long replies, and limits how many requests a guest may make.
 RANGE_BYTES = 16 * 2**20
 RANGES_AT_ONCE = 3
-FIRST_PAUSE_SECONDS = 0
 
 Headers = Mapping[str, str] | None
 

@@ -107,11 +107,13 @@ def explained(error: Exception, name: str, verb: str) -> GffError:
         return MissingObject(f"{name} is missing.")
     if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return Damaged(f"{name} is truncated.")
-    if is_denied(error) and verb == "read":
+    if is_denied(error) and verb == "read" and not re.search("https?://", name):
         return Refused(
             f"{name} is refused, or missing from a bucket that forbids listing. "
             "Check the path and the credentials; a public bucket takes the option anon=true."
         )
     if is_denied(error):
-        return Refused(f"{name} cannot be {verb}: refused. Check the path and the credentials.")
+        return Refused(
+            f"{name} cannot be {verb}: refused ({cause_of(error)}). Check the path and the credentials."
+        )
     return StoreError(f"{name} cannot be {verb} ({cause_of(error)}). Check the address.")

@@ -57,9 +57,6 @@ def with_retries(session: Any = None) -> Any:
     return session
 
 
-patient = with_retries
-
-
 def refusal(reply: requests.Response) -> DownloadError:
     """The error for a reply that no retry can mend."""
     return DownloadError(

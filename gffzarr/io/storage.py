@@ -110,9 +110,6 @@ class Storage:
         """Another place in the same command. Without options of its own, it takes these."""
         return Storage(url, options or self.options)
 
-    def options_for(self, url: Location | None) -> dict[str, Any]:
-        return self.options
-
     def read(self, key: str) -> bytes:
         return bytes(fetch(self, [Range(key)])[0])
 
@@ -181,9 +178,6 @@ class Storage:
     def check_writable(self) -> None:
         if isinstance(self._place, Web):
             raise self._place.read_only()
-
-    def check_bucket(self) -> None:
-        pass
 
     def check_commits(self) -> None:
         """Prove that an object here can be created, replaced on condition, and deleted."""
@@ -284,11 +278,3 @@ class _RemoteFile(io.RawIOBase):
         data = bytes(fetch(self._storage, [Range(self._key, start, stop)])[0])
         self._position = stop
         return data
-
-
-def is_web(location: Location) -> bool:
-    return str(location).startswith(("http:", "https:"))
-
-
-def storage_at(location: Location, options: Mapping[str, Any] | None) -> Storage:
-    return Storage(location, options)

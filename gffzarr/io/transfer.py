@@ -97,14 +97,6 @@ class Parts:
         self._storage.delete_folder(self._name)
 
 
-def write_whole(storage: Storage, key: str, chunks: Iterable[bytes]) -> None:
-    storage.write_stream(key, chunks)
-
-
-def sizes_under(storage: Storage, folder: str) -> dict[str, int]:
-    return {key: info.size or 0 for key, info in storage.find(folder).items()}
-
-
 def check_space(storage: Storage, needed_bytes: int, purpose: str) -> None:
     """Refuse work that would fill a disk. A bucket is taken to have room."""
     if not storage.local:

@@ -10,13 +10,12 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from gffzarr.errors import InputError, check_known
-from gffzarr.grid import LONLAT, Grid
+from gffzarr.grid import LONLAT, Bounds, Grid
 from gffzarr.io import Location, cache_folder
 from gffzarr.schema import LAYERS
 from gffzarr.sources.forcing import arco, cds, glofas
 from gffzarr.sources.forcing.cube import DailyCube
 from gffzarr.sources.forcing.files import expand
-from gffzarr.sources.forcing.series import Bounds
 from gffzarr.sources.terrain import hydroatlas
 from gffzarr.store import Context
 

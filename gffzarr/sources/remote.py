@@ -9,10 +9,10 @@ from typing import Any
 
 import requests
 
-from gffzarr.errors import redact
+from gffzarr.errors import DownloadError, redact
 from gffzarr.geo import PIECE_BYTES, Pieces, piece_starts
 from gffzarr.grid import Window
-from gffzarr.io import Bytes, DownloadError, Range, refusal, with_retries
+from gffzarr.io import Bytes, Range, refusal, with_retries
 from gffzarr.sources.options import Cache
 from gffzarr.store import codec
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gffzarr.errors import Damaged, StoreError
+from gffzarr.errors import Damaged, MissingObject, StoreError
 from gffzarr.geo import lonlat_bounds
-from gffzarr.io import MissingObject, Range, Storage, fetch
+from gffzarr.io import Range, Storage, fetch
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store.layout import revision_of
 from gffzarr.store.manifest import FORMAT_VERSION, digest, parse_versioned, to_json

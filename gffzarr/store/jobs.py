@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gffzarr.errors import Damaged, StoreError, Unreachable, one_line
+from gffzarr.errors import Damaged, RoiConflict, Unreachable, one_line
 from gffzarr.geo import lonlat_bounds
 from gffzarr.grid import Grid, Window, by_shard
 from gffzarr.io import Storage, run_tasks
@@ -63,7 +63,10 @@ class RoiPlan:
 
 
 class Failure(NamedTuple):
+    """Why a task failed. `conflict` is the fact behind a `RoiConflict`."""
+
     message: str
+    conflict: str | None = None
 
 
 class _Part(NamedTuple):
@@ -80,7 +83,7 @@ def attempt(task: Callable[..., T], *arguments: Any) -> T | Failure:
     except Unreachable:
         raise
     except Exception as error:
-        return Failure(one_line(error))
+        return Failure(one_line(error), error.fact if isinstance(error, RoiConflict) else None)
 
 
 def open_for_writing(storage: Storage) -> Snapshot:
@@ -96,14 +99,14 @@ def write_rois(
     *,
     replace: bool | Collection[str] = False,
     advance: Callable[[float], None] = lambda rois: None,
-) -> dict[str, str]:
+) -> dict[str, Failure]:
     """Write and commit the layers that the store lacks. Returns why each failed ROI failed.
 
     With `replace`, or if it names them, ROIs that the store holds are written whole as new
     revisions.
     """
     held = Snapshot(storage).roi_table["path"].to_dict()
-    failures: dict[str, str] = {}
+    failures: dict[str, Failure] = {}
 
     def run(
         tasks: list[tuple[str, Callable[[], Any]]], on_done: Callable[[int], None] = lambda i: None
@@ -112,7 +115,7 @@ def write_rois(
         outcomes = run_tasks([partial(attempt, task) for _, task in tasks], on_done)
         for (roi, _), outcome in zip(tasks, outcomes, strict=True):
             if isinstance(outcome, Failure):
-                failures.setdefault(roi, outcome.message)
+                failures.setdefault(roi, outcome)
             results[roi].append(outcome)
         return {roi: outcomes for roi, outcomes in results.items() if roi not in failures}
 
@@ -180,9 +183,7 @@ def _claim(
             if path == held and isinstance(error, Damaged):
                 raise
             if path == held:
-                raise StoreError(
-                    f"the store holds it with another {error}. Use `replace=True` to write it anew."
-                ) from error
+                raise RoiConflict(f"The store holds {plan.roi.id} with another {error}.") from error
     raise AssertionError
 
 

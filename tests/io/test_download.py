@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import gffzarr
-from gffzarr.errors import GffError, InputError, Unreachable
+from gffzarr.errors import DownloadError, GffError, InputError, Unreachable
 from gffzarr.io import download, retry, transfer
 from gffzarr.io import s3 as s3_module
-from gffzarr.io.download import Download, DownloadError, download_all
+from gffzarr.io.download import Download, download_all
 from gffzarr.io.storage import Storage
 from tests.support.web import web_site
 

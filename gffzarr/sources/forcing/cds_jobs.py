@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import requests
 
-from gffzarr.errors import redact
-from gffzarr.io import Download, DownloadError, Storage, with_retries
+from gffzarr.errors import DownloadError, redact
+from gffzarr.io import Download, Storage, with_retries
 from gffzarr.sources.forcing.daily import spans
 
 # The cap is not published. Four jobs at once have been refused.

@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 
 from gffzarr.errors import InputError, check_known, some
+from gffzarr.grid import Bounds
 from gffzarr.io import Location
 from gffzarr.schema import LAYERS
 from gffzarr.sources.forcing.daily import Days, name_gaps, to_daily
 from gffzarr.sources.forcing.files import expand, read_series
-from gffzarr.sources.forcing.series import DAY, Bounds, Series, Subset
+from gffzarr.sources.forcing.series import DAY, Series, Subset
 from gffzarr.sources.forcing.variables import RULES, variables_of
 
 

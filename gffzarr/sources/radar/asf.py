@@ -17,9 +17,9 @@ from filelock import FileLock
 from requests.utils import get_netrc_auth
 from shapely.geometry.base import BaseGeometry
 
-from gffzarr.errors import GffError, InputError, needing_extra, redact
+from gffzarr.errors import DownloadError, GffError, InputError, needing_extra, redact
 from gffzarr.geo import near, search_boxes
-from gffzarr.io import Download, DownloadError, Storage, with_retries
+from gffzarr.io import Download, Storage, with_retries
 from gffzarr.sources.radar.scenes import Acquisition
 from gffzarr.store import check_id, parse_utc
 

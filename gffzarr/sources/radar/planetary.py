@@ -10,9 +10,9 @@ from typing import Any
 import shapely.geometry
 from shapely.geometry.base import BaseGeometry
 
-from gffzarr.errors import GffError, needing_extra, redact
+from gffzarr.errors import DownloadError, GffError, needing_extra, redact
 from gffzarr.geo import near, search_boxes
-from gffzarr.io import DownloadError, refusal, with_retries
+from gffzarr.io import refusal, with_retries
 from gffzarr.sources.radar.scenes import Acquisition
 from gffzarr.store import parse_utc
 

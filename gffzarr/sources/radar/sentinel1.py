@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import Field, model_validator
 from shapely.geometry.base import BaseGeometry
 
-from gffzarr.errors import InputError
+from gffzarr.errors import DownloadError, InputError
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
-from gffzarr.io import DownloadError, Storage
+from gffzarr.io import Storage
 from gffzarr.sources.context_layers import ContextSettings
 from gffzarr.sources.options import Cache, Day
 from gffzarr.sources.radar import asf, planetary

@@ -14,11 +14,11 @@ import shapely
 from filelock import FileLock
 from scipy import sparse
 
-from gffzarr.errors import InputError, some
+from gffzarr.errors import DownloadError, InputError, some
 from gffzarr.geo import each_near, read_vectors, to_lonlat
 from gffzarr.grid import LONLAT, Grid
 from gffzarr.hydroatlas_bands import ALL_BANDS
-from gffzarr.io import PARTIAL, Download, DownloadError, Storage, check_space, read_json
+from gffzarr.io import PARTIAL, Download, Storage, check_space, read_json
 from gffzarr.store import Context
 
 URL = "https://api.figshare.com/v2/articles/9890531"
