@@ -172,6 +172,7 @@ DEFAULT_INPUTS = ("s1", "dem", "hand", "era5", "era5_land", "hydroatlas", "dem_c
 # These reveal the answer, so no model is ever given them.
 WITHHELD = ("floodmap", "worldcover")
 MAX_WINDOW_CELLS = 512
+MAX_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,8 @@ class SampleSpec:
     """What a sample holds. The loader reads by it and a model is sized by it.
 
     `bands` narrows or reorders the bands of some inputs. With `issue_days_before=N`, the last N
-    days of forcing are NaN, and so is radar taken fewer than N days before the target.
+    days of forcing are NaN, and so is radar taken fewer than N days before the target. `size` is
+    the side of the fine layers in pixels, or their height and width.
     """
 
     inputs: tuple[str, ...] = DEFAULT_INPUTS
@@ -188,6 +190,7 @@ class SampleSpec:
     window_cells: int = 32
     days: int = HISTORY_DAYS
     issue_days_before: int = 0
+    size: int | tuple[int, int] = TILE
 
     def __post_init__(self) -> None:
         if isinstance(self.inputs, str) or any(isinstance(b, str) for b in self.bands.values()):
@@ -210,6 +213,18 @@ class SampleSpec:
                 raise InputError(f"{setting} is a whole number from {low} to {high}, not {value}.")
         if not 0 < self.window_degrees <= 90:
             raise InputError(f"window_degrees is above 0 and at most 90: {self.window_degrees}.")
+        sides = tuple(self.size) if isinstance(self.size, list | tuple) else (self.size,) * 2
+        if len(sides) != 2 or not all(
+            hasattr(side, "__index__") and 1 <= side <= MAX_SIZE for side in sides
+        ):
+            raise InputError(f"size is one or two whole numbers from 1 to {MAX_SIZE}: {self.size}.")
+        height, width = map(int, sides)
+        object.__setattr__(self, "size", height if height == width else (height, width))
+
+    @property
+    def shape_yx(self) -> tuple[int, int]:
+        """The height and width of the fine layers."""
+        return self.size if isinstance(self.size, tuple) else (self.size, self.size)
 
     def bands_of(self, name: str) -> tuple[str, ...]:
         return self.bands.get(name, LAYERS[name].model_bands)
@@ -218,6 +233,6 @@ class SampleSpec:
         """The shape of one sample of a layer, without the batch dimension."""
         layer, bands = LAYERS[name], len(self.bands_of(name))
         if layer.scale == "fine":
-            return (TILE, TILE) if layer.flags else (bands, TILE, TILE)
+            return self.shape_yx if layer.flags else (bands, *self.shape_yx)
         window = (bands, self.window_cells, self.window_cells)
         return (self.days, *window) if layer.scale == "daily" else window

@@ -17,7 +17,7 @@ from gffzarr.errors import InputError, some
 from gffzarr.io import Location, progress_bar
 from gffzarr.prediction import outputs
 from gffzarr.prediction.overlap import Piece, blended, overlapping_windows
-from gffzarr.schema import SampleSpec
+from gffzarr.schema import TILE, SampleSpec
 from gffzarr.scoring import PREDICTIONS, coverage, tiles_of
 from gffzarr.store import Snapshot
 from gffzarr.training import (
@@ -99,6 +99,9 @@ def predict(
         calibration = calibrate(model, spec, runtime, store, held_out, batch_size, progress)
     sample = asdict(spec) | {"inputs": list(spec.inputs)}
     sample["bands"] = {name: list(bands) for name, bands in spec.bands.items()}
+    # Predictions from before there were other sizes must still be recognised.
+    if sample.pop("size") != TILE:
+        sample["size"] = list(spec.shape_yx)
     record |= {
         "store": store.identity,
         "weights": weights or None,

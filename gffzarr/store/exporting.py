@@ -9,7 +9,7 @@ from typing import Any
 
 from gffzarr.errors import InputError, check_known, some
 from gffzarr.geo import write_cog
-from gffzarr.io import Location, Storage, run_tasks
+from gffzarr.io import NETCDF_LOCK, Location, Storage, run_tasks
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store import CubeReader, Snapshot
 
@@ -66,5 +66,6 @@ def _write_netcdf(store: Snapshot, roi: str, name: str, out: Storage, key: str) 
     data = tree[name].to_dataset().drop_encoding().load()
     encoding = {band: {"zlib": True, "complevel": 1} for band in data.data_vars}
     with TemporaryDirectory() as scratch:
-        data.assign_attrs(tree.attrs).to_netcdf(Path(scratch, key), encoding=encoding)
+        with NETCDF_LOCK:
+            data.assign_attrs(tree.attrs).to_netcdf(Path(scratch, key), encoding=encoding)
         out.write_file(key, Path(scratch, key))

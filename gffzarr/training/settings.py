@@ -43,6 +43,7 @@ class Settings(BaseModel):
     window_cells: int = SampleSpec.window_cells
     days: int = SampleSpec.days
     issue_days_before: int = SampleSpec.issue_days_before
+    size: int | tuple[int, int] = SampleSpec.size
 
     fold: int = Field(default=0, ge=0, lt=PARTITIONS)
     label_sources: tuple[str, ...] | None = None
