@@ -1,12 +1,15 @@
 """What the dataset holds: the table of layers, and what a sample takes from them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gffzarr import hydroatlas_bands
 from gffzarr.errors import InputError, check_known
+
+if TYPE_CHECKING:
+    import numpy as np
 
 TILE = 224
 SHARD = 8 * TILE
@@ -59,7 +62,10 @@ CONTINENTS = {
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One kind of raster. `units` maps each band, in stored order, to its unit."""
+    """One kind of raster. `units` maps each band, in stored order, to its unit.
+
+    A layer of classes has `flags`, the name of each class, and `colours`, each as "#rrggbb".
+    """
 
     name: str
     scale: Literal["fine", "daily", "static"]
@@ -70,6 +76,7 @@ class Layer:
     resampling: Literal["bilinear", "nearest"] = "bilinear"
     band_dim: str = "band"
     flags: Mapping[int, str] = field(default_factory=dict)
+    colours: Mapping[int, str] = field(default_factory=dict)
     model_band_count: int | None = None
 
     @property
@@ -86,8 +93,12 @@ class Layer:
         return "fine" if self.scale == "fine" else self.name
 
 
-def _classes(name: str, long_name: str, fill: int, flags: Mapping[int, str]) -> Layer:
-    return Layer(name, "fine", long_name, {name: "1"}, "uint8", fill, "nearest", flags=flags)
+def _classes(name: str, long_name: str, fill: int, classes: Mapping[int, tuple[str, str]]) -> Layer:
+    flags = {value: meaning for value, (meaning, _) in classes.items()}
+    colours = {value: colour for value, (_, colour) in classes.items()}
+    return Layer(
+        name, "fine", long_name, {name: "1"}, "uint8", fill, "nearest", flags=flags, colours=colours
+    )
 
 
 _WIND = {"u_component_of_wind_10m": "m s-1", "v_component_of_wind_10m": "m s-1"}
@@ -114,19 +125,25 @@ _ERA5_LAND = {
     "potential_evaporation_sum": "m",
 }
 _GLOFAS = {"dis24": "m3 s-1", "rowe": "kg m-2", "swir": "1"}
-_LABELS = {BACKGROUND: "background", PERMANENT_WATER: "permanent_water", FLOOD: "flood"}
+_DRY, _PERMANENT, _FLOODED = LABEL_COLOURS
+_LABELS = {
+    BACKGROUND: ("background", _DRY),
+    PERMANENT_WATER: ("permanent_water", _PERMANENT),
+    FLOOD: ("flood", _FLOODED),
+}
+# The colours are those of ESA's own legend.
 _COVER = {
-    10: "tree_cover",
-    20: "shrubland",
-    30: "grassland",
-    40: "cropland",
-    50: "built_up",
-    60: "bare_or_sparse_vegetation",
-    70: "snow_and_ice",
-    WORLDCOVER_WATER: "permanent_water",
-    90: "herbaceous_wetland",
-    95: "mangroves",
-    100: "moss_and_lichen",
+    10: ("tree_cover", "#006400"),
+    20: ("shrubland", "#ffbb22"),
+    30: ("grassland", "#ffff4c"),
+    40: ("cropland", "#f096ff"),
+    50: ("built_up", "#fa0000"),
+    60: ("bare_or_sparse_vegetation", "#b4b4b4"),
+    70: ("snow_and_ice", "#f0f0f0"),
+    WORLDCOVER_WATER: ("permanent_water", "#0064c8"),
+    90: ("herbaceous_wetland", "#0096a0"),
+    95: ("mangroves", "#00cf75"),
+    100: ("moss_and_lichen", "#fae6a0"),
 }
 
 LAYERS: Mapping[str, Layer] = {
@@ -159,14 +176,67 @@ LAYERS: Mapping[str, Layer] = {
 
 # Fine layers that the release lacks: an optional scoring mask, and what `predict` writes.
 JRC_WATER = _classes(
-    "jrc_water", "JRC yearly water", 0, {1: "land", 2: "seasonal_water", 3: "permanent_water"}
+    "jrc_water",
+    "JRC yearly water",
+    0,
+    {1: ("land", _DRY), 2: ("seasonal_water", _FLOODED), 3: ("permanent_water", _PERMANENT)},
 )
-WATER = _classes("water", "Forecast water", UNLABELLED, {0: "background", 1: "water"})
+WATER = _classes(
+    "water", "Forecast water", UNLABELLED, {0: ("background", _DRY), 1: ("water", _FLOODED)}
+)
 PROBABILITY = Layer("probability", "fine", "Forecast probability of water", {"probability": "1"})
 CUBE_LAYERS: Mapping[str, Layer] = {
     **LAYERS,
     **{layer.name: layer for layer in (JRC_WATER, WATER, PROBABILITY)},
 }
+
+# The least and greatest value that each band can physically have, in its stored unit. The limits
+# lie well beyond world records, and under zero where packing and differencing leave negative noise:
+# they catch fill values that a file does not declare, and are no test of quality.
+# HydroATLAS has none: it stays as released, with its own codes for "no data".
+_KELVIN, _ELEVATION, _RAIN, _FRACTION = (150, 350), (-600, 9000), (-0.05, 3), (-0.1, 1.5)
+RANGES: Mapping[str, tuple[float, float]] = {
+    # Ships and buildings reach +50 dB.
+    **dict.fromkeys(("VV", "VH"), (-0.1, 1e6)),
+    "dem": _ELEVATION,
+    "dem_context": _ELEVATION,
+    "hand": (-50, 9000),
+    **{band: _KELVIN for band, unit in (_ERA5 | _ERA5_LAND).items() if unit == "K"},
+    **{band: _FRACTION for band, unit in _ERA5_LAND.items() if unit == "m3 m-3"},
+    **dict.fromkeys(_WIND, (-150, 150)),
+    "total_precipitation": _RAIN,
+    "total_precipitation_sum": _RAIN,
+    "surface_pressure": (25_000, 115_000),
+    "mean_sea_level_pressure": (80_000, 115_000),
+    "surface_net_solar_radiation_sum": (-1e7, 1e8),
+    "surface_net_thermal_radiation_sum": (-1e8, 1e8),
+    "snow_depth_water_equivalent": (-0.01, 100),
+    "potential_evaporation_sum": (-1, 1),
+    "dis24": (-0.1, 1e6),
+    "rowe": (-0.1, 5000),
+    "swir": (-0.1, 900),
+}
+
+
+def mask_impossible(values: "np.ndarray", bands: Sequence[str]) -> tuple["np.ndarray", int]:
+    """Floats of shape [band, ...] with NaN for each value outside `RANGES`, and how many those are.
+
+    `values` is never changed, and is itself returned if all is well. Bands with no range pass.
+    """
+    import numpy as np  # Not at the top, where it would slow `gffzarr --help`.
+
+    masked, count = values, 0
+    for position, name in enumerate(bands if values.size else ()):
+        if name not in RANGES:
+            continue
+        band, (low, high) = values[position], RANGES[name]
+        if np.fmin.reduce(band, axis=None) < low or np.fmax.reduce(band, axis=None) > high:
+            outside = (band < low) | (band > high)
+            masked = masked if count else values.copy()
+            masked[position][outside] = np.nan
+            count += int(np.count_nonzero(outside))
+    return masked, count
+
 
 DEFAULT_INPUTS = ("s1", "dem", "hand", "era5", "era5_land", "hydroatlas", "dem_context")
 # These reveal the answer, so no model is ever given them.
