@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import rasterio
 import rasterio.shutil
+from PIL import ImageColor
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
@@ -31,7 +32,7 @@ def write_cog(
 ) -> None:
     """`pieces` are [band, y, x] and may pass the grid's edge; elsewhere is the layer's fill.
 
-    They must not overlap. The file appears whole or not at all: GDAL does not report every write
+    They must not overlap. Classes get the layer's colours. The file appears whole or not at all: GDAL does not report every write
     that fails, so the file is read back and compared with the pieces before it is published.
     """
     with TemporaryDirectory() as folder, rasterio.Env(**_OPTIONS):
@@ -71,6 +72,9 @@ def _write(
         drafts[0].descriptions, drafts[0].units = layer.bands, tuple(layer.units.values())
         classes = {f"class_{value}": name for value, name in layer.flags.items()}
         drafts[0].update_tags(long_name=layer.long_name, **classes, **tags)
+        if layer.colours:
+            table = {value: ImageColor.getrgb(code) for value, code in layer.colours.items()}
+            drafts[0].write_colormap(1, table)
         for window, values in pieces:
             if not (part := window.overlap(grid.extent)):
                 continue

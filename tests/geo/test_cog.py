@@ -10,7 +10,7 @@ from gffzarr.errors import StoreError
 from gffzarr.geo.cog import write_cog
 from gffzarr.grid import Grid, Window
 from gffzarr.io.storage import Storage
-from gffzarr.schema import LAYERS
+from gffzarr.schema import CUBE_LAYERS, LAYERS
 
 
 def test_overviews_hold_every_nth_pixel_of_a_sparse_mosaic(tmp_path, monkeypatch):
@@ -28,6 +28,20 @@ def test_overviews_hold_every_nth_pixel_of_a_sparse_mosaic(tmp_path, monkeypatch
     for level, step in enumerate((2, 4, 8)):
         with rasterio.open(tmp_path / "a.tif", overview_level=level) as file:
             np.testing.assert_array_equal(file.read(), expected[:, :1101:step, :2100:step])
+
+
+@pytest.mark.parametrize("name", ["floodmap", "water", "worldcover", "jrc_water"])
+def test_classes_have_a_colour_table_in_which_nodata_is_clear(tmp_path, name):
+    grid, layer = Grid("EPSG:4326", 10, 50, 1e-4, 1e-4, 600, 600), CUBE_LAYERS[name]
+    values = np.resize([*layer.flags, layer.fill], (1, *grid.shape))
+    write_cog(Storage(tmp_path), "a.tif", grid, layer, [(grid.extent, values)])
+    for level in (None, 0):
+        with rasterio.open(tmp_path / "a.tif", overview_level=level) as file:
+            assert file.colorinterp == (rasterio.enums.ColorInterp.palette,)
+            table = file.colormap(1)
+        assert table[layer.fill][3] == 0
+        for value in layer.flags:
+            assert f"#{bytes(table[value]).hex()}" == f"{layer.colours[value]}ff"
 
 
 @contextmanager
