@@ -16,11 +16,17 @@ from gffzarr.schema import LAYERS
 from gffzarr.sources.forcing import arco, cds, glofas
 from gffzarr.sources.forcing.cube import DailyCube
 from gffzarr.sources.forcing.files import expand
+from gffzarr.sources.forcing.outlook import MEMBERS as MEMBERS
+from gffzarr.sources.forcing.outlook import DailyContext as DailyContext
+from gffzarr.sources.forcing.outlook import Origin as Origin
+from gffzarr.sources.forcing.outlook import Outlook as Outlook
 from gffzarr.sources.terrain import hydroatlas
 from gffzarr.store import Context
 
 MAX_DAYS = 366
 MAX_SQUARE_DEGREES = 200
+# These say nothing while they are None, so a recipe's digest leaves them out then.
+OPTIONAL_SETTINGS = ("accumulation", "lag_days", "forecast_provider", "forecast_run")
 # The release's grids: the step, and one cell's centre.
 _LATTICES = {
     "era5": (0.1, 0.0),
@@ -67,6 +73,8 @@ class DailySettings(ContextSettings):
     """`forecast_files` supply each day of each band that the reanalysis lacks."""
 
     forecast_files: Files = ()
+    forecast_provider: Literal["ifs", "none"] | None = None
+    lag_days: int | None = None
 
 
 class Era5Settings(DailySettings):
@@ -121,6 +129,7 @@ class ContextSource:
         days: Sequence[Any] | np.ndarray,
         bands: Sequence[str] | None = None,
         cache: Location | None = None,
+        outlook: Outlook | None = None,
     ) -> None:
         check_known("context layer", [name], SETTINGS)
         check_known(f"{name} band", bands or (), LAYERS[name].bands)
@@ -138,7 +147,7 @@ class ContextSource:
             raise InputError(f"{name} takes 1 to {MAX_DAYS} days, not {len(self.days)}.")
         wanted = bands or LAYERS[name].model_bands
         self.bands = tuple(band for band in LAYERS[name].bands if band in wanted)
-        self.files = expand(settings.files)
+        self.files, self.outlook = expand(settings.files), outlook or Outlook()
         self.forecast_files = expand(getattr(settings, "forecast_files", ()))
         self.cache = Path(cache or cache_folder()).absolute()
 
@@ -181,5 +190,12 @@ class ContextSource:
             cube.add(self.files)
         else:
             provider.fill(cube)
+        last = self.outlook.last_reanalysis_day(getattr(self.settings, "lag_days", None))
+        cube.forget_after(last)
+        ahead = cube.missing_days()
         cube.add(self.forecast_files, forecast=True)
-        return cube.finished()
+        done = cube.finished()
+        known = Origin("reanalysis", self.attributes["source"])
+        forecast = Origin("forecast", self.attributes.get("forecast_files", ""))
+        origins = {str(day): (forecast if day in ahead else known,) for day in self.days}
+        return DailyContext(done.values, done.grid, done.bands, done.days, origins)

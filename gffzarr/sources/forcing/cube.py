@@ -36,6 +36,9 @@ class DailyCube:
     def missing_days(self) -> np.ndarray:
         return self.days[~self._filled.all(axis=(0, 2, 3))]
 
+    def forget_after(self, day: np.datetime64) -> None:
+        self._filled[:, self.days > day] = False
+
     def add(
         self, paths: Sequence[Path], forecast: bool = False, from_provider: bool = False
     ) -> None:
