@@ -1,5 +1,6 @@
 from . import retry as retry
 from .cache import cache_folder as cache_folder
+from .claims import claim as claim
 from .disk_cache import DEFAULT_DISK_BYTES as DEFAULT_DISK_BYTES
 from .disk_cache import DiskCache as DiskCache
 from .download import Download as Download

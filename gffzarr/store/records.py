@@ -1,12 +1,13 @@
 """The JSON file that marks a folder as a run, predictions, labels or another result of ours."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from gffzarr.errors import StoreError
-from gffzarr.io import Storage
+from gffzarr.io import Storage, claim
 from gffzarr.store.manifest import FORMAT_VERSION, parse_versioned
 
 
@@ -38,6 +39,13 @@ class RecordFile:
                 "Choose a new or empty place."
             )
         return self.read(storage)
+
+    @contextmanager
+    def claim(self, storage: Storage) -> Iterator[tuple[Storage, dict[str, Any] | None]]:
+        """Be a place's only writer. Yields the storage to write through, and the record there."""
+        self.read_before_writing(storage)
+        with claim(storage) as claimed:
+            yield claimed, self.read(claimed)
 
     def write(self, storage: Storage, fields: Mapping[str, Any]) -> None:
         document = {**fields, "format": f"gffzarr-{self.kind}", "version": FORMAT_VERSION}

@@ -10,7 +10,8 @@ tensorboard/  an event file for each save, written before resume.pt
 import io
 import json
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import pandas as pd
@@ -49,6 +50,15 @@ class Run:
                 "Check the path, or make one with `gffzarr train`."
             )
         return cls(storage, record)
+
+    @classmethod
+    @contextmanager
+    def writing(
+        cls, storage: Storage, record: Mapping[str, Any], model: nn.Module
+    ) -> Iterator[Self]:
+        """`begin` a run of `model`, and be its only writer for the block."""
+        with RECORD.claim(storage) as (claimed, _):
+            yield cls.begin(claimed, record)
 
     @classmethod
     def begin(cls, storage: Storage, record: Mapping[str, Any]) -> Self:
