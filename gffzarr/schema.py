@@ -1,7 +1,9 @@
 """What the dataset holds: the table of layers, and what a sample takes from them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -218,6 +220,24 @@ RANGES: Mapping[str, tuple[float, float]] = {
 }
 
 
+@dataclass
+class Tally:
+    count: int = 0
+
+
+_tally: ContextVar[Tally | None] = ContextVar("tally", default=None)
+
+
+@contextmanager
+def tally_impossible() -> Iterator[Tally]:
+    """Count what `mask_impossible` masks in this thread, however deep in a source it is called."""
+    token = _tally.set(tally := Tally())
+    try:
+        yield tally
+    finally:
+        _tally.reset(token)
+
+
 def mask_impossible(values: "np.ndarray", bands: Sequence[str]) -> tuple["np.ndarray", int]:
     """Floats of shape [band, ...] with NaN for each value outside `RANGES`, and how many those are.
 
@@ -235,6 +255,8 @@ def mask_impossible(values: "np.ndarray", bands: Sequence[str]) -> tuple["np.nda
             masked = masked if count else values.copy()
             masked[position][outside] = np.nan
             count += int(np.count_nonzero(outside))
+    if count and (tally := _tally.get()):
+        tally.count += count
     return masked, count
 
 

@@ -31,9 +31,12 @@ def size_km(area: BaseGeometry) -> tuple[float, float]:
     return (east - west) * KM_PER_DEGREE * narrowing, (north - south) * KM_PER_DEGREE
 
 
-def read_polygons(location: Location, layer: str | None = None) -> np.ndarray:
+def read_polygons(
+    location: Location, layer: str | None = None, setting: str | None = None
+) -> np.ndarray:
     """The polygons in a vector file: in degrees, repaired, and each in one piece."""
-    name, shapes = file_name(location), read_vectors(location, layer=layer, columns=()).geometry
+    name = file_name(location)
+    shapes = read_vectors(location, layer=layer, setting=setting, columns=()).geometry
     if lost := np.flatnonzero(shapes.isna()).tolist():
         raise InputError(f"{name} has no readable shape in rows {some(lost)}, counting from 0.")
     parts = unwrapped_parts(to_lonlat(shapes, name))
@@ -43,9 +46,11 @@ def read_polygons(location: Location, layer: str | None = None) -> np.ndarray:
     return polygons
 
 
-def read_area(location: Location, layer: str | None = None) -> BaseGeometry:
+def read_area(
+    location: Location, layer: str | None = None, setting: str | None = None
+) -> BaseGeometry:
     """All the polygons in a vector file as one shape, whose west is in [-180, 180)."""
-    polygons = read_polygons(location, layer)
+    polygons = read_polygons(location, layer, setting)
     if not len(polygons):
         raise InputError(f"{file_name(location)} holds no polygons.")
     whole = near(shapely.GeometryCollection(list(polygons)), polygons[0].bounds[0])

@@ -26,6 +26,7 @@ from gffzarr.io import Location, Storage
 SHAPEFILE_SIDECARS = (".shx", ".dbf", ".prj", ".cpg")
 # What is looked for in a zip. Of files that differ only in suffix, the first format is read.
 _ZIPPED_FORMATS = (".gpkg", ".gdb", ".shp", ".fgb", ".geojson", ".json", ".gml", ".kml", ".zip")
+_MOST_LAYERS_NAMED = 30
 _READ_ERRORS = (
     *(OSError, RuntimeError, ValueError),
     *(zipfile.BadZipFile, zlib.error, shapely.errors.GEOSException),
@@ -52,6 +53,7 @@ def read_vectors(
     location: Location,
     *,
     layer: str | None = None,
+    setting: str | None = None,
     prefer: str | None = None,
     columns: Collection[str] | None = None,
     bounds: Bounds | None = None,
@@ -61,8 +63,9 @@ def read_vectors(
     """One layer of a vector file, in the file's own CRS and not yet repaired.
 
     A file with several layers of shapes, such as a zip of shapefiles, needs `layer`: a layer's
-    name, or a part of it that no other has, in any case. `prefer` chooses in the same way but need
-    not match, for products whose layers have known names. `attrs["layer"]` names the one read.
+    name, or a part of it that no other has, in any case. `setting` is the key by which the user
+    gives it, for messages. `prefer` chooses in the same way but need not match, for products whose
+    layers have known names. `attrs["layer"]` names the one read.
 
     `columns` are the attributes to read, in lower case, and match in any case. With `bounds`, in
     degrees, only the features around them are read. Unless `needs_crs` is false, the result is a
@@ -77,7 +80,7 @@ def read_vectors(
         if not path.exists():
             raise InputError(f"{storage} does not exist.")
         try:
-            chosen = _choose(name, _layers_of(path, stack), layer, prefer)
+            chosen = _choose(name, _layers_of(path, stack), layer, setting, prefer)
             frame = _read(name, chosen, columns, bounds)
         except InputError:
             raise
@@ -174,9 +177,11 @@ def _vector_members(archive: zipfile.ZipFile) -> dict[PurePosixPath, str]:
     return {path: found[path] for path in sorted(best.values())}
 
 
-def _choose(name: str, layers: list[_Layer], wanted: str | None, prefer: str | None) -> _Layer:
+def _choose(
+    name: str, layers: list[_Layer], wanted: str | None, setting: str | None, prefer: str | None
+) -> _Layer:
     layers = [layer for layer in layers if layer.has_shapes] or layers
-    titles = some(layer.title for layer in layers) or "none"
+    titles = some((layer.title for layer in layers), _MOST_LAYERS_NAMED) or "none"
     matches = _matching(layers, wanted or prefer or "")
     if wanted and not matches:
         raise InputError(f"{name} has no layer named {wanted!r}. Its layers are: {titles}.")
@@ -184,8 +189,11 @@ def _choose(name: str, layers: list[_Layer], wanted: str | None, prefer: str | N
     if not matches:
         raise InputError(f"{name} has no layers.")
     if len(matches) > 1:
-        remedy = "Give more of the name" if wanted else "Save the one to use as a file of its own"
-        raise InputError(f"{name} has the layers {some(m.title for m in matches)}. {remedy}.")
+        remedy = "Save the one to use as a file of its own"
+        if wanted or setting:
+            remedy = "Give more of the name" if wanted else f"Choose one with `{setting}`"
+        titles = some((match.title for match in matches), _MOST_LAYERS_NAMED)
+        raise InputError(f"{name} has the layers {titles}. {remedy}.")
     return matches[0]
 
 

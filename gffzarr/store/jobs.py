@@ -2,36 +2,33 @@
 
 Each cube is claimed, its shards are written in parallel, it is published, and then the index is
 committed. A crash at any point leaves readers the previous commit, and a rerun takes up every
-cube that was published.
+cube that was published from the same sources.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gffzarr.errors import Damaged, RoiConflict, Unreachable, one_line
 from gffzarr.geo import lonlat_bounds
 from gffzarr.grid import Grid, Window, by_shard
 from gffzarr.io import Storage, run_tasks
-from gffzarr.schema import BACKGROUND, CLIMATE_ZONE_BAND, FLOOD, PERMANENT_WATER
+from gffzarr.schema import BACKGROUND, CLIMATE_ZONE_BAND, FLOOD, PERMANENT_WATER, RANGES
 from gffzarr.store import catalogs, index, layout
-from gffzarr.store.manifest import Manifest, digest, manifest_key, to_json
+from gffzarr.store.claims import claim
+from gffzarr.store.context import Context, load_context
+from gffzarr.store.manifest import Manifest
 from gffzarr.store.places import tile_centres
+from gffzarr.store.plans import Failure, FineSource, RoiPlan, attempt
 from gffzarr.store.reader import CubeReader
 from gffzarr.store.revisions import fold_back
-from gffzarr.store.roi import Roi
 from gffzarr.store.snapshot import Snapshot
-from gffzarr.store.writer import Context, CubeWriter, Written
+from gffzarr.store.stamps import read_stamps
+from gffzarr.store.writer import CubeWriter, Written
 
-T = TypeVar("T")
-# Yields each window of the grid in turn as [band, y, x], in the layer's values and fill.
-FineSource = Callable[[Grid, Sequence[Window]], Generator[np.ndarray, None, None]]
 _Shards = list[tuple[Window, list[tuple[int, Window]]]]
 
 TILES_PER_TASK = 256
@@ -42,48 +39,11 @@ _CLASS_COUNTS = {
 }
 
 
-@dataclass(frozen=True)
-class RoiPlan:
-    """An ROI and where its layers come from. Sources run on workers, so they must pickle.
-
-    `tiles` holds each tile's first row and column on the ROI's grid. `coast_km` maps boxes in
-    degrees, [tile, 4], to distances. `attributes` gives extra attributes by layer name.
-    """
-
-    roi: Roi
-    tiles: np.ndarray
-    coast_km: Callable[[np.ndarray], np.ndarray]
-    fine: Mapping[str, FineSource]
-    context: Mapping[str, Callable[[], Context]]
-    attributes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-
-    @property
-    def layers(self) -> list[str]:
-        return [*self.fine, *self.context]
-
-
-class Failure(NamedTuple):
-    """Why a task failed. `conflict` is the fact behind a `RoiConflict`."""
-
-    message: str
-    conflict: str | None = None
-
-
 class _Part(NamedTuple):
     """A task's result. The `columns` of an ROI's parts add up to its tile list."""
 
     written: list[Written]
     columns: dict[str, np.ndarray]
-
-
-def attempt(task: Callable[..., T], *arguments: Any) -> T | Failure:
-    """Keep one ROI's fault from stopping the others. An outage is no fault of one ROI."""
-    try:
-        return task(*arguments)
-    except Unreachable:
-        raise
-    except Exception as error:
-        return Failure(one_line(error), error.fact if isinstance(error, RoiConflict) else None)
 
 
 def open_for_writing(storage: Storage) -> Snapshot:
@@ -98,14 +58,17 @@ def write_rois(
     plans: Sequence[RoiPlan],
     *,
     replace: bool | Collection[str] = False,
+    seen: Snapshot | None = None,
     advance: Callable[[float], None] = lambda rois: None,
 ) -> dict[str, Failure]:
     """Write and commit the layers that the store lacks. Returns why each failed ROI failed.
 
     With `replace`, or if it names them, ROIs that the store holds are written whole as new
-    revisions.
+    revisions. `seen` is the store as it was when the plans were made. A replacement fails rather
+    than drop a layer that was added since.
     """
-    held = Snapshot(storage).roi_table["path"].to_dict()
+    now = Snapshot(storage)
+    held = now.roi_table["path"].to_dict()
     failures: dict[str, Failure] = {}
 
     def run(
@@ -122,7 +85,7 @@ def write_rois(
     by_id = {plan.roi.id: plan for plan in plans}
     anew = by_id if replace is True else replace or ()
     claimed = run(
-        [(i, partial(_claim, storage, p, held.get(i), i in anew)) for i, p in by_id.items()]
+        [(i, partial(claim, storage, p, held.get(i), i in anew)) for i, p in by_id.items()]
     )
     writers, work = {}, {}
     for roi, [(path, manifest)] in claimed.items():
@@ -131,60 +94,53 @@ def write_rois(
     tasks = [(roi, task) for roi in work for task in work[roi]]
     parts = run(tasks, lambda i: advance(1 / len(work[tasks[i][0]])))
     advance(len(plans) - len(parts))
-    ready = [roi for roi in writers if roi not in failures]
     published = run(
-        [(roi, partial(_publish, writers[roi], parts.get(roi, []), held.get(roi))) for roi in ready]
+        [
+            (roi, partial(_publish, writer, parts.get(roi, []), held.get(roi), by_id[roi].stamps))
+            for roi, writer in writers.items()
+            if roi not in failures
+        ]
     )
     if published:
-        _commit(storage, {roi: rows for roi, [rows] in published.items()})
+        layers = (seen or now).roi_table["layers"].to_dict()
+        failures |= _commit(storage, {roi: rows for roi, [rows] in published.items()}, layers)
     return failures
 
 
-def _commit(storage: Storage, rows: dict[str, dict[str, Any]]) -> None:
+def _overtaken(what: str) -> Failure:
+    return Failure(f"Another writer {what} meanwhile. Run this again.", overtaken=True)
+
+
+def _commit(
+    storage: Storage, rows: dict[str, dict[str, Any]], seen: Mapping[str, str]
+) -> dict[str, Failure]:
+    """Commit each cube, unless that would undo what another writer has committed meanwhile.
+
+    `seen` holds the layers that each ROI had when it was planned.
+    """
+    failures: dict[str, Failure] = {}
+
     def newest(current: Any) -> Iterator[Mapping[str, Any]]:
-        """Another writer may have committed a later revision, or other layers, meanwhile."""
+        failures.clear()
         for roi, tables in rows.items():
             path, layers = (tables["rois"][name][0].as_py() for name in ("path", "layers"))
-            theirs = current["path"].get(roi)
-            if theirs is None or layout.revision_of(theirs) < layout.revision_of(path):
+            if roi not in current.index:
                 yield tables
-            elif theirs == path:
-                same = current.at[roi, "layers"] == layers
-                yield tables if same else index.rows_of(CubeReader(storage, path))
+                continue
+            their_path, their_layers = current.loc[roi, ["path", "layers"]]
+            known = {*layers.split(","), *seen.get(roi, "").split(",")}
+            if their_path == path:
+                yield tables if their_layers == layers else index.rows_of(CubeReader(storage, path))
+            elif layout.revision_of(their_path) > layout.revision_of(path):
+                failures[roi] = _overtaken("replaced the ROI")
+            elif added := [name for name in their_layers.split(",") if name not in known]:
+                failures[roi] = _overtaken(f"added {', '.join(added)}")
+            else:
+                yield tables
 
     index.commit(storage, lambda current: list(newest(current)))
     catalogs.refresh(storage)
-
-
-def _claim(
-    storage: Storage, plan: RoiPlan, held: str | None, replace: bool
-) -> tuple[str, Manifest]:
-    """Choose the cube to write. Writers share one only if they would write the same bytes."""
-    claims = {name: to_json(dict(plan.attributes.get(name, {}))) for name in plan.layers}
-    claims["tiles"] = plan.tiles.astype("<i8").tobytes()
-    digests = {name: digest(data) for name, data in claims.items()}
-
-    def stake(old: bytes | None) -> bytes:
-        manifest = Manifest.from_bytes(old, plan.roi.id) if old else Manifest(plan.roi)
-        finished = manifest.layers if path == held else {}
-        new = {name: claim for name, claim in digests.items() if name not in finished}
-        if to_json(manifest.roi.to_json()) != to_json(plan.roi.to_json()):
-            raise FileExistsError("description or grid")
-        for name, claim in new.items():
-            if manifest.claims.setdefault(name, claim) != claim:
-                raise FileExistsError("tile list" if name == "tiles" else f"{name}, half written")
-        return manifest.to_bytes()
-
-    for revision in count(layout.revision_of(held) + replace if held else 0):
-        path = layout.cube_path(plan.roi.id, revision)
-        try:
-            return path, Manifest.from_bytes(storage.update(manifest_key(path), stake), path)
-        except (FileExistsError, Damaged) as error:
-            if path == held and isinstance(error, Damaged):
-                raise
-            if path == held:
-                raise RoiConflict(f"The store holds {plan.roi.id} with another {error}.") from error
-    raise AssertionError
+    return failures
 
 
 def _tasks(writer: CubeWriter, plan: RoiPlan, manifest: Manifest) -> Iterator[Callable[[], _Part]]:
@@ -219,7 +175,7 @@ def _locate_tiles(grid: Grid, tiles: np.ndarray, coast_km: Callable[..., np.ndar
 def _write_context(
     writer: CubeWriter, name: str, load: Callable[[], Context], tiles: np.ndarray
 ) -> _Part:
-    context, columns = load(), {}
+    context, columns = load_context(load), {}
     if CLIMATE_ZONE_BAND in context.bands:
         row, col = np.floor(context.grid.rowcol(*tile_centres(writer.roi.grid, tiles))).astype(int)
         zones = np.pad(context.values[context.bands.index(CLIMATE_ZONE_BAND)], 1)
@@ -231,7 +187,10 @@ def _write_context(
 def _pixel_counts(name: str, values: np.ndarray) -> dict[str, Any]:
     if name == "floodmap":
         return {column: np.count_nonzero(values == c) for column, c in _CLASS_COUNTS.items()}
-    return {"n_radar": np.count_nonzero(~np.isnan(values[0]))} if name == "s1" else {}
+    if name == "s1":
+        low, high = RANGES["VV"]
+        return {"n_radar": np.count_nonzero((values[0] >= low) & (values[0] <= high))}
+    return {}
 
 
 def _write_fine(
@@ -252,11 +211,17 @@ def _write_fine(
     return _Part(written, dict(columns))
 
 
-def _publish(writer: CubeWriter, parts: list[_Part], held: str | None) -> dict[str, Any]:
+def _publish(
+    writer: CubeWriter, parts: list[_Part], held: str | None, stamps: Mapping[str, str]
+) -> dict[str, Any] | Failure:
     columns: dict[str, Any] = {}
     for part in parts:
         for name, values in part.columns.items():
             columns[name] = columns[name] + values if name in columns else values
-    manifest = writer.publish([written for part in parts for written in part.written], columns)
-    cube = CubeReader(writer.storage, writer.path, manifest)
+    written = [written for part in parts for written in part.written]
+    if stamped := {part.layer for part in written}.intersection(stamps):
+        [claimed] = read_stamps(writer.storage, {writer.roi.id: writer.path}).values()
+        if taken := sorted(name for name in stamped if claimed.get(name) != stamps[name]):
+            return _overtaken(f"began {', '.join(taken)} from other files")
+    cube = CubeReader(writer.storage, writer.path, writer.publish(written, columns))
     return index.rows_of(fold_back(cube, held) if held and held != cube.path else cube)

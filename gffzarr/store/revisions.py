@@ -11,6 +11,7 @@ from gffzarr.store.damage import check_cube
 from gffzarr.store.manifest import Manifest, manifest_key
 from gffzarr.store.reader import CubeReader
 from gffzarr.store.snapshot import Snapshot
+from gffzarr.store.stamps import add_stamps, read_stamps, stamps_key
 
 # What a writer has stored but not yet committed looks like litter, so litter must be this old.
 LITTER_SECONDS = 3600
@@ -34,6 +35,7 @@ def fold_back(new: CubeReader, held: str) -> CubeReader:
             storage.write(key, storage.read(f"{new.path}/{inside}"))
         else:
             storage.delete([key])
+    add_stamps(storage, held, *read_stamps(storage, {new.roi.id: new.path}).values())
     # While the objects go, the claim stays, so that no other writer takes up their remains.
     storage.write(manifest_key(new.path), Manifest(new.roi, claims=new.manifest.claims).to_bytes())
     remove_cube(storage, new.path)
@@ -42,7 +44,7 @@ def fold_back(new: CubeReader, held: str) -> CubeReader:
 
 def remove_cube(storage: Storage, path: str) -> None:
     storage.delete_folder(path)
-    storage.delete([manifest_key(path)])
+    storage.delete([stamps_key(path), manifest_key(path)])
 
 
 def prune(store: Snapshot, dry_run: bool = False) -> list[str]:

@@ -10,9 +10,10 @@ import numpy as np
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
-from gffzarr.schema import CUBE_LAYERS, SHARD, TILE, Layer
+from gffzarr.schema import CUBE_LAYERS, SHARD, TILE, Layer, mask_impossible, tally_impossible
 from gffzarr.store import codec, layout, metadata
 from gffzarr.store.context import Context
+from gffzarr.store.impossible import IMPOSSIBLE
 from gffzarr.store.manifest import (
     LayerRecord,
     Manifest,
@@ -27,11 +28,15 @@ from gffzarr.store.roi import Roi
 
 @dataclass(frozen=True)
 class Written:
-    """Objects of one layer that are stored, but that no metadata mentions yet."""
+    """Objects of one layer that are stored, but that no metadata mentions yet.
+
+    `impossible` counts the values that were out of range, and are stored as missing.
+    """
 
     layer: str
     record: LayerRecord
     objects: dict[str, ObjectRecord]
+    impossible: int
 
 
 class GroupWriter:
@@ -91,18 +96,21 @@ class CubeWriter:
         array = layout.fine_array(layer, self.roi.grid.shape)
         encoded = [b""] * (SHARD // TILE) ** 2
         moments = np.zeros((len(encoded), len(layer.bands), 3))
-        for block, chunk in _into_chunks(layer, shard, pieces):
-            slot, empty = layout.fine_slot(block.row, block.col), _is_fill(chunk, layer)
-            encoded[slot] = b"" if empty else codec.encode(chunk, array.shuffle)
-            if not layer.flags:
-                moments[slot] = moments_of(chunk)
+        with tally_impossible() as tally:
+            for block, given in _into_chunks(layer, shard, pieces):
+                chunk, _ = mask_impossible(given, layer.bands)
+                slot, empty = layout.fine_slot(block.row, block.col), _is_fill(chunk, layer)
+                encoded[slot] = b"" if empty else codec.encode(chunk, array.shuffle)
+                if not layer.flags:
+                    moments[slot] = moments_of(chunk)
         record = self._record(layer, self.roi.grid, layer.bands, pool(moments))
         key = layout.fine_key(array, shard.row, shard.col)
-        return Written(name, record, self._group.write_shards({key: encoded}))
+        return Written(name, record, self._group.write_shards({key: encoded}), tally.count)
 
     def write_context(self, name: str, context: Context) -> Written:
         layer = CUBE_LAYERS[name]
-        values = context.values.astype(layer.dtype, copy=False)
+        values, impossible = mask_impossible(context.values, context.bands)
+        values = values.astype(layer.dtype, copy=False)
         record = self._record(layer, context.grid, context.bands, moments_of(values))
         if layer.scale == "daily":
             days = np.asarray(context.days, "datetime64[D]")
@@ -117,7 +125,9 @@ class CubeWriter:
                 b"" if _is_fill(chunk, layer) else codec.encode(chunk)
                 for chunk in chunks.reshape(-1, step, *context.grid.shape)
             ]
-        return Written(name, record, self._group.write_shards(shards))
+        return Written(
+            name, record, self._group.write_shards(shards), context.impossible + impossible
+        )
 
     def publish(self, written: Sequence[Written], tile_columns: Mapping[str, Any]) -> Manifest:
         """Make written layers visible: arrays, groups, the root, then the manifest.
@@ -198,6 +208,8 @@ def _add_layers(manifest: Manifest, written: Sequence[Written]) -> None:
         if record.moments:
             moments = pool(np.array([part.record.moments for part in layer_parts]))
             record = replace(record, moments=moments.tolist())
+        if impossible := sum(part.impossible for part in layer_parts):
+            record = replace(record, attributes=record.attributes | {IMPOSSIBLE: impossible})
         manifest.layers[name] = record
         for part in layer_parts:
             manifest.objects.update(part.objects)
