@@ -10,6 +10,7 @@ import pandas as pd
 
 from gffzarr.benchmarking import paper
 from gffzarr.errors import some
+from gffzarr.io import Storage
 from gffzarr.schema import PARTITIONS
 from gffzarr.scoring import CELLS, MASKS, STRATA, TITLES, Report, caveats, differences
 
@@ -17,13 +18,18 @@ OURS, PAPERS = "this run", "the paper"
 
 
 class Trial(NamedTuple):
-    """`fitted` holds a few values worth reporting, such as a floor's threshold."""
+    """One model's score on one fold with one seed.
+
+    `fitted` holds a few values worth reporting, such as a floor's threshold. `predictions` is where
+    they are, if that is not `predictions/<key>` in the benchmark's folder.
+    """
 
     model: str
     fold: int
     seed: int
     report: Report
     fitted: Mapping[str, float]
+    predictions: Storage | None = None
 
     @property
     def key(self) -> str:
@@ -38,11 +44,13 @@ def trial_key(model: str, fold: int, seed: int) -> str:
 class Results:
     """Every model has the same folds and test sets.
 
-    `changes` gives, for each trained model, the settings that differ from the paper's.
+    `changes` gives, for each model that is not a floor, how it differs from the paper's. `earlier`
+    holds more trials of those models, predicted with other numbers of days hidden.
     """
 
     trials: Sequence[Trial]
     changes: Mapping[str, Mapping[str, Any]]
+    earlier: Sequence[Trial] = ()
 
     @cached_property
     def models(self) -> list[str]:
@@ -105,7 +113,7 @@ class Results:
         """What the tables cover, to be printed with them wherever they go."""
         every = [trial.report["scored"] for trial in self.trials]
         merged: dict[str, Any] = {
-            key: sorted({roi for scored in every for roi in scored[key]})
+            key: sorted({roi for scored in every for roi in scored[key] or ()})
             for key in ("rois", "absent", "skipped", "seen")
         }
         merged |= {flag: any(scored[flag] for scored in every) for flag in ("partial", "invented")}

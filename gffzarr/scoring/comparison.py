@@ -1,17 +1,20 @@
 """`compare`: whether one model's lead over another is more than the luck of the sites."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gffzarr.errors import check_known
 from gffzarr.io import Location
 from gffzarr.scoring.evaluation import evaluate_together
-from gffzarr.scoring.formulas import TITLES
+from gffzarr.scoring.formulas import ALL_TITLES, LOWER_IS_BETTER
+from gffzarr.scoring.histograms import PROBABILITY_TITLES
 from gffzarr.scoring.intervals import LEVEL, paired_difference
-from gffzarr.scoring.report import aligned, cell, describe
-from gffzarr.scoring.strata import STRATA
+from gffzarr.scoring.predictions import METHOD_KEYS
+from gffzarr.scoring.report import Report, aligned, cell, decimals, describe, how_made
+from gffzarr.scoring.strata import STRATA, Stratum
 from gffzarr.store import Snapshot
 
 Difference = dict[str, Any]
@@ -20,38 +23,67 @@ Difference = dict[str, Any]
 def differences(
     a: pd.DataFrame, b: pd.DataFrame, metric: str = "f1"
 ) -> dict[str, Difference | None]:
-    """For each stratum, from two `Report.counts` of the same tiles; None where it is empty."""
+    """For each stratum, A's score less B's on the same tiles; None where the stratum is empty.
+
+    `a` and `b` are each a `Report.counts`, or for a score of probabilities a `Report.histograms`.
+    """
     found: dict[str, Difference | None] = {}
     for name, stratum in STRATA.items():
-        first, second = (
-            tiles.loc[stratum.holds(tiles)].groupby("site")[stratum.cells].sum().to_numpy()
-            for tiles in (a, b)
-        )
+        first, second = (_by_site(rows, stratum, metric) for rows in (a, b))
         found[name] = paired_difference(first, second, metric) if first.any() else None
     return found
 
 
-def signed(value: float | None) -> str:
-    return "-" if value is None else f"{value:+.3f}"
+def _by_site(rows: pd.DataFrame, stratum: Stratum, metric: str) -> np.ndarray:
+    sites = rows.loc[stratum.holds(rows)].groupby("site")
+    if metric in PROBABILITY_TITLES:
+        return np.array([stratum.histogram(site).ravel() for _, site in sites])
+    return sites[stratum.cells].sum().to_numpy()
 
 
-def interval_text(difference: Difference) -> str:
+def signed(value: float | None, metric: str = "") -> str:
+    """A difference as tables show it."""
+    return "-" if value is None else f"{value:+.{decimals(metric)}f}"
+
+
+def interval_text(difference: Difference, metric: str = "") -> str:
+    """The interval of a difference as tables show it."""
     low, high = difference.get("low"), difference.get("high")
-    return "-" if low is None else f"[{signed(low)}, {signed(high)}]"
+    return "-" if low is None else f"[{signed(low, metric)}, {signed(high, metric)}]"
+
+
+def common_scope(reports: Sequence[Report]) -> dict[str, Any]:
+    """The `scored` of several reports on the same tiles. What they differ in is None."""
+    every = [report["scored"] for report in reports]
+    seen = sorted({roi for scored in every for roi in scored["seen"] or ()})
+    unknown = any(scored["seen"] is None for scored in every)
+    differing = [key for key in METHOD_KEYS if len({scored[key] for scored in every}) > 1]
+    return every[0] | dict.fromkeys(differing) | {"seen": None if unknown and not seen else seen}
 
 
 class Comparison(dict[str, Any]):
-    """A JSON-ready dict: each stratum's difference, `metric`, `level` and `scored`."""
+    """A JSON-ready dict: each stratum's difference, `metric`, `level`, `made` and `scored`."""
 
     def __str__(self) -> str:
-        title = TITLES[self["metric"]]
+        metric = self["metric"]
+        title = ALL_TITLES[metric]
         rows = [["", f"{title} of A", f"{title} of B", "A - B", f"{LEVEL:.0%} interval", "Sites"]]
         for name, stratum in STRATA.items():
             found = self[name] or {}
-            a, b, sites = (cell(found.get(key)) for key in ("a", "b", "sites"))
-            difference = signed(found.get("difference"))
-            rows.append([stratum.title, a, b, difference, interval_text(found), sites])
-        return "\n".join([*aligned(rows), "", self._verdict(), *describe(self["scored"])])
+            a, b, sites = (cell(found.get(key), metric) for key in ("a", "b", "sites"))
+            difference = signed(found.get("difference"), metric)
+            rows.append([stratum.title, a, b, difference, interval_text(found, metric), sites])
+        notes = [self._verdict(), *self._methods(), *describe(self["scored"])]
+        return "\n".join([*aligned(rows), "", *notes])
+
+    def _methods(self) -> list[str]:
+        a, b = (self["made"][side] for side in "ab")
+        if how_made(a) == how_made(b):
+            return [f"Both were predicted {how_made(a)}."]
+        lines = [f"A was predicted {how_made(a)}.", f"B was predicted {how_made(b)}."]
+        if len({a["issue_days_before"], b["issue_days_before"]} - {None}) > 1:
+            lines.append("NOT THE SAME TASK: one of the two knew more days than the other.")
+        return lines
 
     def _verdict(self) -> str:
         overall = self["overall"] or {}
@@ -59,7 +91,8 @@ class Comparison(dict[str, Any]):
             return "There are too few sites for an interval."
         if overall["low"] <= 0 <= overall["high"]:
             return "Overall, these sites do not tell the two apart."
-        return f"Overall, {'A' if overall['low'] > 0 else 'B'} is ahead."
+        first_leads = (overall["low"] > 0) != (self["metric"] in LOWER_IS_BETTER)
+        return f"Overall, {'A' if first_leads else 'B'} is ahead."
 
 
 def compare(
@@ -67,7 +100,7 @@ def compare(
     a: Location,
     b: Location,
     fold: int | None = None,
-    split: str = "test",
+    split: str | None = None,
     *,
     metric: str = "f1",
     mask: str = "worldcover",
@@ -81,19 +114,25 @@ def compare(
 
     The options are `evaluate`'s. With `skip_incomplete`, an ROI that either lacks leaves both.
     """
-    check_known("metric", [metric], TITLES)
+    check_known("metric", [metric], ALL_TITLES)
     first, second = evaluate_together(
         Snapshot.open(store, storage_options),
         [a, b],
         fold,
         split,
         mask=mask,
+        probability=metric in PROBABILITY_TITLES,
         rois=rois,
         skip_incomplete=skip_incomplete,
         include_built=include_built,
         storage_options=storage_options,
         progress=progress,
     )
-    seen = sorted({*first["scored"]["seen"], *second["scored"]["seen"]})
-    found = differences(first.counts, second.counts, metric)
-    return Comparison(found, metric=metric, level=LEVEL, scored=first["scored"] | {"seen": seen})
+    ours, theirs = (r.counts if r.histograms is None else r.histograms for r in (first, second))
+    made = {
+        side: {key: report["scored"][key] for key in (*METHOD_KEYS, "seen")}
+        for side, report in (("a", first), ("b", second))
+    }
+    found = differences(ours, theirs, metric)
+    scored = common_scope([first, second])
+    return Comparison(found, metric=metric, level=LEVEL, made=made, scored=scored)

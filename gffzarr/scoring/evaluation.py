@@ -2,41 +2,30 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from gffzarr.errors import GffError, InputError, Unreachable, check_known, one_line, some
-from gffzarr.grid import Window
-from gffzarr.io import Location, progress_bar, run_tasks
-from gffzarr.scoring.counts import COLUMNS, MASKS, Mask, count_tiles, find_fault
-from gffzarr.scoring.covered import coverage, tiles_digest, tiles_of
-from gffzarr.scoring.predictions import Predictions, open_predictions
+from gffzarr.errors import InputError, check_known, some
+from gffzarr.io import Location
+from gffzarr.scoring.counting import count
+from gffzarr.scoring.counts import MASKS
+from gffzarr.scoring.covered import coverage, hash_label_set, hash_test_set, tiles_of
+from gffzarr.scoring.predictions import METHOD_KEYS, Predictions, Provenance, open_predictions
 from gffzarr.scoring.report import Report
-from gffzarr.store import CubeReader, Snapshot, digest
+from gffzarr.store import Snapshot
 
-TASK_TILES = 256
-# This many tiles stay in the processor's cache while they are counted.
-_CACHED_TILES = 16
-_TILE_COLUMNS = ["roi", "tile", "coast_km", "climate_zone"]
-_ROI_COLUMNS = ["site", "label_source", "continent", "lead_days"]
 _log = logging.getLogger(__name__)
-
-
-class _Fault(NamedTuple):
-    roi: str
-    cause: str
 
 
 def evaluate(
     store: Location | Snapshot,
     predictions: Location,
     fold: int | None = None,
-    split: str = "test",
+    split: str | None = None,
     *,
     mask: str = "worldcover",
+    probability: bool | None = None,
     rois: Collection[str] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
@@ -45,10 +34,11 @@ def evaluate(
 ) -> Report:
     """Score what `predict` wrote, or a folder with a GeoTIFF `<id>.tif` for each ROI.
 
-    `fold` is by default the one that the predictions were made for, or else 0. `mask`, "worldcover"
-    or "jrc", says which permanent water is left out. With `skip_incomplete`, ROIs that lack labels,
-    the mask or a prediction are left out by name. That, or narrowing the split to `rois`, marks the
-    report partial.
+    `fold` and `split` are by default those that the predictions were made for, or else the test
+    split of fold 0. `mask`, "worldcover" or "jrc", says which permanent water is left out.
+    Probabilities are scored where there are any; `probability` requires them or ignores them.
+    With `skip_incomplete`, ROIs that lack labels, the mask or a prediction are left out by name.
+    That, or narrowing the split to `rois`, marks the report partial.
     """
     (report,) = evaluate_together(
         Snapshot.open(store, storage_options),
@@ -56,6 +46,7 @@ def evaluate(
         fold,
         split,
         mask=mask,
+        probability=probability,
         rois=rois,
         skip_incomplete=skip_incomplete,
         include_built=include_built,
@@ -69,9 +60,10 @@ def evaluate_together(
     store: Snapshot,
     places: Sequence[Location],
     fold: int | None,
-    split: str,
+    split: str | None,
     *,
     mask: str,
+    probability: bool | None,
     rois: Collection[str] | None,
     skip_incomplete: bool,
     include_built: bool,
@@ -83,13 +75,7 @@ def evaluate_together(
     sets = [open_predictions(store.storage.beside(place, storage_options)) for place in places]
     for storage in (store.storage, *(predictions.storage for predictions in sets)):
         storage.check_shared("Put it in a bucket.")
-    if fold is None:
-        fold, *others = sorted({f.fold for f in sets if f.fold is not None}) or [0]
-        if others and split != "all":
-            raise InputError(
-                f"These predictions are for different folds, {fold} and {others[0]}, so they "
-                "have no test set in common. Predict both for one fold."
-            )
+    fold, split = _fold_and_split([predictions.provenance for predictions in sets], fold, split)
     tiles = store.select(
         fold,
         split,
@@ -105,22 +91,49 @@ def evaluate_together(
             tiles, predictions, f"the {split} split of fold {fold}", skip_incomplete
         )
 
-    facts = tiles[_TILE_COLUMNS].join(store.roi_table[_ROI_COLUMNS], on="roi")
     scored = coverage(store, tiles, fold, split, include_built)
     scored |= {
         "mask": mask,
         "store": store.identity,
         "invented": bool(store.roi_table.loc[scored["rois"], "invented"].any()),
     }
+    with_probability = [_scores_probability(each, scored["rois"], probability) for each in sets]
     reports = []
-    for predictions in sets:
-        counts = facts.join(_count(store, predictions, MASKS[mask], tiles, progress))
+    for predictions, wanted in zip(sets, with_probability, strict=True):
+        counts, histograms = count(store, predictions, MASKS[mask], tiles, wanted, progress)
+        labels, made = hash_label_set(tiles, counts), predictions.provenance
         own = {
-            "test_set": _test_set(tiles, counts),
-            "seen": sorted(predictions.seen & {*scored["rois"]}),
+            "label_set": labels,
+            "test_set": hash_test_set(labels, counts),
+            "seen": None if made.seen is None else sorted(made.seen & {*scored["rois"]}),
+            **{key: getattr(made, key) for key in METHOD_KEYS},
         }
-        reports.append(Report(counts, scored | own))
+        reports.append(Report(counts, scored | own, histograms))
     return reports
+
+
+def _fold_and_split(
+    made: Sequence[Provenance], fold: int | None, split: str | None
+) -> tuple[int, str]:
+    """What was asked for, or else what all the predictions cover."""
+    if split is None:
+        splits = {each.split for each in made if each.split}
+        # Predictions of everything hold every split, and a fold means nothing to "all".
+        whole = fold is None and all(each.split == "all" for each in made)
+        split, *others = sorted(splits - {"all"}) or ["all" if whole else "test"]
+        if others:
+            raise InputError(
+                f"These predictions are for different splits, {split} and {others[0]}, so they "
+                "have no tiles in common. Predict both for one split."
+            )
+    if fold is None:
+        fold, *later = sorted({each.fold for each in made if each.fold is not None}) or [0]
+        if later and split != "all":
+            raise InputError(
+                f"These predictions are for different folds, {fold} and {later[0]}, so they "
+                "have no test set in common. Predict both for one fold."
+            )
+    return fold, split
 
 
 def _without_unpredicted_extras(
@@ -154,59 +167,19 @@ def _with_predictions(
     return tiles[~tiles["roi"].isin(missing)]
 
 
-def _test_set(tiles: pd.DataFrame, counts: pd.DataFrame) -> str:
-    """Equal for the same tiles, with as many pixels of each class before and after masking."""
-    ordered = counts.sort_values(["roi", "tile"])
-    truth = np.stack([ordered["tn"] + ordered["fp"], ordered["fn"] + ordered["tp"]]).astype("<i8")
-    return digest(tiles_digest(tiles).encode() + truth.tobytes())
-
-
-def _count(
-    store: Snapshot, predictions: Predictions, mask: Mask, tiles: pd.DataFrame, progress: bool
-) -> pd.DataFrame:
-    cubes = store.readers(tiles["roi"].unique())
-    # Row by row, so that a GeoTIFF in strips is decoded once.
-    tiles = tiles.sort_values(["roi", "row", "col"])
-    places = tiles[["tile", "row", "col"]].to_numpy()
-    parts = [
-        (cubes[str(roi)], places[rows[start : start + TASK_TILES]])
-        for roi, rows in tiles.groupby("roi").indices.items()
-        for start in range(0, len(rows), TASK_TILES)
-    ]
-    tasks = [partial(_count_part, cube, predictions, mask, rows) for cube, rows in parts]
-    with progress_bar("Scoring", len(tiles), progress) as advance:
-        results = run_tasks(tasks, lambda position: advance(len(parts[position][1])))
-    if faults := dict(result for result in reversed(results) if isinstance(result, _Fault)):
-        causes = some((f"{roi} ({cause})" for roi, cause in sorted(faults.items())), 5)
-        raise InputError(
-            f"The predictions of {len(faults)} ROI(s) in {predictions.storage} cannot be scored: "
-            f"{causes}."
+def _scores_probability(predictions: Predictions, rois: list[str], wanted: bool | None) -> bool:
+    """Whether probabilities are scored. Those of only some of the ROIs never are."""
+    if wanted is False:
+        return False
+    missing = predictions.lacks_probability(rois)
+    if missing and (wanted or len(missing) < len(rois)):
+        remedy = (
+            "Predict with probabilities, or add <id>-probability.tif beside each GeoTIFF."
+            if wanted
+            else "Add them, or score the classes alone with `probability=False`."
         )
-    return pd.DataFrame(np.concatenate(results), tiles.index, COLUMNS)
-
-
-def _count_part(
-    cube: CubeReader, predictions: Predictions, mask: Mask, tiles: np.ndarray
-) -> np.ndarray | _Fault:
-    """The counts of some tiles of one ROI.
-
-    A fault in the predictions is returned, not raised, so that one run names every ROI with one.
-    """
-    roi, rowcols = cube.roi, tiles[:, 1:].tolist()
-    try:
-        pieces = predictions.read(roi.id, roi.grid, [Window(*place) for place in rowcols])
-    except Unreachable:
-        raise
-    except GffError as error:
-        return _Fault(roi.id, one_line(error).rstrip("."))
-    labels, cover = (cube.read_tiles(name, rowcols)[:, 0] for name in ("floodmap", mask.layer))
-    counts = []
-    for start in range(0, len(tiles), _CACHED_TILES):
-        part = slice(start, start + _CACHED_TILES)
-        predicted = np.asarray(pieces[part])
-        if find_fault(labels[part], predicted):
-            for tile, truth, piece in zip(tiles[part, 0], labels[part], predicted, strict=True):
-                if fault := find_fault(truth, piece):
-                    return _Fault(roi.id, f"tile {tile} {fault}")
-        counts.append(count_tiles(labels[part], cover[part] == mask.value, predicted))
-    return np.concatenate(counts)
+        raise InputError(
+            f"{predictions.storage} has no probability for {len(missing)} of {len(rois)} ROIs: "
+            f"{some(missing)}. {remedy}"
+        )
+    return not missing

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gffzarr.scoring.counts import CELLS
+from gffzarr.scoring.histograms import HISTOGRAMS, LEVELS, PROBABILITY_TITLES
 
 Score = dict[str, Any]
 TITLES = {
@@ -16,6 +18,8 @@ TITLES = {
     "recall": "Recall",
     "iou": "IoU",
 }
+ALL_TITLES = TITLES | PROBABILITY_TITLES
+LOWER_IS_BETTER = {"brier"}
 
 
 def _ratio(part: int, whole: int) -> float | None:
@@ -43,3 +47,8 @@ def pool(tiles: pd.DataFrame, cells: Sequence[str] = CELLS) -> Score | None:
     if not any(totals):
         return None
     return {**metrics(*totals), "rois": int(tiles["roi"].nunique()), "tiles": len(tiles)}
+
+
+def pool_histograms(rows: pd.DataFrame, column: str = HISTOGRAMS[0]) -> np.ndarray:
+    """The histogram of all the pixels of some rows of `Report.histograms`."""
+    return sum(rows[column], np.zeros(2 * LEVELS, np.int64)).reshape(2, LEVELS)

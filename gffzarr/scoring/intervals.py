@@ -12,6 +12,12 @@ import numpy as np
 from scipy.special import stdtrit
 
 from gffzarr.scoring.formulas import metrics
+from gffzarr.scoring.histograms import (
+    LEVELS,
+    PROBABILITY_TITLES,
+    probability_metrics,
+    squared_error,
+)
 
 LEVEL = 0.95
 # How much of each cell, tn to tp, is in the denominator of the score's least certain part.
@@ -19,8 +25,24 @@ _WATER = (0, 1, 1, 2)
 _SHARES = {"f1_background": (2, 1, 1, 0), "precision": (0, 1, 0, 1), "recall": (0, 0, 1, 1)}
 
 
+def _score(cells: np.ndarray, metric: str) -> float | None:
+    if metric in PROBABILITY_TITLES:
+        return probability_metrics(cells.reshape(2, LEVELS))[metric]
+    return metrics(*cells.tolist())[metric]
+
+
+def _shares(sites: np.ndarray, metric: str) -> np.ndarray:
+    """How much each site weighs in each model's score, from counts [site, model, cell]."""
+    if metric not in PROBABILITY_TITLES:
+        return sites @ _SHARES.get(metric, _WATER)
+    histograms = sites.reshape(len(sites), 2, 2, LEVELS)
+    return squared_error(histograms) if metric == "brier" else histograms[:, :, 1].sum(axis=-1)
+
+
 def paired_difference(a: np.ndarray, b: np.ndarray, metric: str = "f1") -> dict[str, Any]:
-    """From counts [site, cell] of the same pixels.
+    """The score of `a` less that of `b`, from counts [site, cell] of the same pixels.
+
+    For a score of probabilities, the cells are those of a flattened histogram.
 
     `low` and `high` are None for one site, or if the score exists only thanks to one.
     """
@@ -29,10 +51,10 @@ def paired_difference(a: np.ndarray, b: np.ndarray, metric: str = "f1") -> dict[
     total = sites.sum(axis=0)
 
     def scores(counts: np.ndarray) -> np.ndarray:
-        return np.array([metrics(*cells)[metric] for cells in counts.tolist()], float)
+        return np.array([_score(cells, metric) for cells in counts], float)
 
     first, second = scores(total)
-    weights = (sites @ _SHARES.get(metric, _WATER)).sum(axis=1).astype(float)
+    weights = _shares(sites, metric).sum(axis=1).astype(float)
     effective = weights.sum() ** 2 / (weights @ weights) if weights.any() else 0.0
     reach = np.nan
     if len(sites) > 1:

@@ -8,13 +8,18 @@ import pandas as pd
 
 from gffzarr.schema import CLIMATE_ZONES, COASTAL_KM
 from gffzarr.scoring.counts import CELLS, LABEL_CELLS
-from gffzarr.scoring.formulas import Score, pool
+from gffzarr.scoring.formulas import Score, pool, pool_histograms
+from gffzarr.scoring.histograms import HISTOGRAMS, PROBABILITY_TITLES, curves, probability_metrics
 
 
 class Stratum(NamedTuple):
     title: str
     cells: list[str]
     holds: Callable[[pd.DataFrame], Any]
+
+    def histogram(self, rows: pd.DataFrame) -> np.ndarray:
+        """The sum of those rows of `Report.histograms` that are in this stratum."""
+        return pool_histograms(rows.loc[self.holds(rows)], HISTOGRAMS[self.cells == LABEL_CELLS])
 
 
 STRATA: Mapping[str, Stratum] = {
@@ -36,18 +41,34 @@ BREAKDOWNS: Mapping[str, Callable[[pd.DataFrame], pd.Series]] = {
 }
 
 
-def pool_strata(tiles: pd.DataFrame) -> dict[str, Score | None]:
-    return {name: pool(tiles.loc[s.holds(tiles)], s.cells) for name, s in STRATA.items()}
+def pool_strata(
+    tiles: pd.DataFrame, histograms: pd.DataFrame | None = None
+) -> dict[str, Score | None]:
+    """Each stratum's scores and curves, or None if it has no pixels."""
+    scores = {name: pool(tiles.loc[s.holds(tiles)], s.cells) for name, s in STRATA.items()}
+    for name, score in scores.items():
+        if score and histograms is not None:
+            histogram = STRATA[name].histogram(histograms)
+            score |= probability_metrics(histogram) | curves(histogram)
+        elif score:
+            score |= dict.fromkeys(PROBABILITY_TITLES)
+    return scores
 
 
-def pool_breakdowns(tiles: pd.DataFrame) -> dict[str, dict[str, Score]]:
-    """For each breakdown, the groups that have any pixels."""
+def pool_breakdowns(
+    tiles: pd.DataFrame, histograms: pd.DataFrame | None = None
+) -> dict[str, dict[str, Score]]:
+    """For each breakdown, the scores of the groups that have any pixels."""
     counts = tiles[["roi", *CELLS]]
-    return {
-        name: {
-            str(group): score
+    found = {}
+    for name, groups in BREAKDOWNS.items():
+        found[name] = {
+            str(group): score | dict.fromkeys(PROBABILITY_TITLES)
             for group, rows in counts.groupby(groups(tiles), observed=True)
             if (score := pool(rows))
         }
-        for name, groups in BREAKDOWNS.items()
-    }
+        if histograms is not None:
+            for group, rows in histograms.groupby(groups(histograms), observed=True):
+                if score := found[name].get(str(group)):
+                    score |= probability_metrics(pool_histograms(rows))
+    return found

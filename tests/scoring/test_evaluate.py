@@ -13,7 +13,7 @@ from gffzarr.errors import GffError, InputError
 from gffzarr.grid import Grid, Window
 from gffzarr.ingest import ingest
 from gffzarr.io.storage import Storage
-from gffzarr.scoring import evaluate, evaluation
+from gffzarr.scoring import counting, evaluate
 from gffzarr.store import CubeReader, CubeWriter, Snapshot, index
 
 
@@ -44,7 +44,7 @@ def test_labels_score_one_and_the_tracks_add_up(store, perfect):
 
 def test_counts_are_the_same_in_any_tasks_on_a_cluster(store, perfect, monkeypatch):
     whole = evaluate(store, perfect)
-    monkeypatch.setattr(evaluation, "TASK_TILES", 3)
+    monkeypatch.setattr(counting, "TASK_TILES", 3)
     with Client(processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None):
         split = evaluate(store, perfect)
     assert split == whole and split.counts.equals(whole.counts)

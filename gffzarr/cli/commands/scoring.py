@@ -21,7 +21,10 @@ _PREDICTIONS = "What predict wrote, or a folder with <id>.tif for each ROI."
 Fold = Annotated[
     int | None, typer.Option(help="0 to 4. By default the predictions' fold, or else 0.")
 ]
-Split = Annotated[str, typer.Option(help="train, val, test or all.")]
+Split = Annotated[
+    str | None,
+    typer.Option(help="train, val, test or all. By default the predictions', or else test."),
+]
 Mask = Annotated[
     str, typer.Option(help="Permanent water to leave out: worldcover, or jrc (layer jrc_water).")
 ]
@@ -43,7 +46,7 @@ def evaluate(
     store: StoreArgument,
     predictions: Annotated[str, typer.Argument(metavar="PREDICTIONS", help=_PREDICTIONS)],
     fold: Fold = None,
-    split: Split = "test",
+    split: Split = None,
     by: Annotated[
         list[str] | None,
         typer.Option(help="Add rows by continent, climate_zone, lead_time or roi. Repeatable."),
@@ -82,7 +85,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="PREDICTIONS_A", help=_PREDICTIONS)],
     b: Annotated[str, typer.Argument(metavar="PREDICTIONS_B", help="Another model's.")],
     fold: Fold = None,
-    split: Split = "test",
+    split: Split = None,
     metric: Annotated[
         str, typer.Option(help="f1, f1_water, f1_background, precision, recall or iou.")
     ] = "f1",
