@@ -93,7 +93,7 @@ class Report(dict[str, Any]):
         scored: Mapping[str, Any],
         histograms: pd.DataFrame | None = None,
     ) -> None:
-        scored = dict.fromkeys(METHOD_KEYS) | dict(scored)
+        scored = {**dict.fromkeys(METHOD_KEYS), **scored}
         if "label_set" not in scored:
             # Version 0.1 gave the name `test_set` to what is now `label_set`.
             labels = scored["test_set"]
