@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, some
-from gffzarr.geo import cut_at_180, polygonal, read_vectors, to_lonlat
+from gffzarr.geo import cut_at_180, existing, polygonal, read_vectors, to_lonlat
 from gffzarr.grid import LONLAT
 from gffzarr.schema import CLIMATE_ZONE_BAND, CLIMATE_ZONES
 

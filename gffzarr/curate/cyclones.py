@@ -9,10 +9,8 @@ import pandas as pd
 import shapely
 import xarray as xr
 
-from gffzarr.curate.cells import Order
-from gffzarr.curate.tables import existing, read_table
 from gffzarr.errors import InputError, one_line
-from gffzarr.geo import cut_at_180
+from gffzarr.geo import Order, cut_at_180, existing, read_table
 
 _HEADINGS = {
     name: (name.lower(),)

@@ -10,10 +10,8 @@ import pandas as pd
 import shapely
 
 from gffzarr.curate.causes import NOT_GIVEN, group_cause
-from gffzarr.curate.cells import Order
-from gffzarr.curate.tables import Table, read_table
 from gffzarr.errors import InputError, check_known
-from gffzarr.geo import circle, cut_at_180, to_lonlat, wrapped
+from gffzarr.geo import Order, Table, circle, cut_at_180, read_table, to_lonlat, wrapped
 from gffzarr.grid import LONLAT
 
 DISPLACED_PER_DEATH = 20_000

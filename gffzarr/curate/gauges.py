@@ -5,8 +5,8 @@ import os
 import pandas as pd
 import shapely
 
-from gffzarr.curate.tables import existing, read_table
 from gffzarr.errors import InputError
+from gffzarr.geo import existing, read_table
 from gffzarr.grid import wrap_longitude
 
 _HEADINGS = {

@@ -14,9 +14,8 @@ import pandas as pd
 import shapely
 
 from gffzarr.curate.basins import Basins
-from gffzarr.curate.tables import existing
 from gffzarr.errors import InputError, one_line
-from gffzarr.geo import Raster, cut_at_180, lonlat_bounds, tiles_shape
+from gffzarr.geo import Raster, cut_at_180, existing, lonlat_bounds, tiles_shape
 from gffzarr.grid import NOISE_PIXELS, Grid, Window, align_to_chunks
 from gffzarr.ingest import FineFile
 from gffzarr.io import Storage

@@ -20,8 +20,8 @@ from gffzarr.curate.basins import PARTITION_LEVEL, Basins, Paths, read_basin_fil
 from gffzarr.curate.footprints import footprints
 from gffzarr.curate.gauges import read_gauges
 from gffzarr.curate.leaks import Leak
-from gffzarr.curate.tables import csv_bytes
 from gffzarr.errors import InputError, StoreError, some
+from gffzarr.geo import csv_bytes
 from gffzarr.io import Location
 from gffzarr.schema import PARTITIONS, SampleSpec
 from gffzarr.store import NO_PARTITION, Snapshot, catalogs, index

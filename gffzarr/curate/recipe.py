@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from gffzarr.build import Recipe, validated
 from gffzarr.curate.causes import CAUSES, NOT_GIVEN
-from gffzarr.curate.cells import Order
 from gffzarr.errors import InputError, check_known, some
+from gffzarr.geo import Order
 from gffzarr.io import with_folder
 from gffzarr.sources import Day, Files
 

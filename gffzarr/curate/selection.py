@@ -23,9 +23,9 @@ from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.outputs import Folder
 from gffzarr.curate.recipe import SelectionRecipe, SelectionSource
 from gffzarr.curate.strata import COUNTED_SHARE, Quotas
-from gffzarr.curate.tables import csv_bytes
 from gffzarr.curate.walk import Site, Skip, Walk, last_day
 from gffzarr.errors import GffError, InputError, redact, some
+from gffzarr.geo import csv_bytes
 from gffzarr.io import Location, Storage
 from gffzarr.schema import FLOODED_TILE_PIXELS
 from gffzarr.store import Snapshot, index

@@ -13,6 +13,7 @@ from .antimeridian import wrapped as wrapped
 from .area import KM_PER_DEGREE as KM_PER_DEGREE
 from .area import search_boxes as search_boxes
 from .area import size_km as size_km
+from .cells import Order as Order
 from .coast import Coastline as Coastline
 from .cog import write_cog as write_cog
 from .footprints import lonlat_bounds as lonlat_bounds
@@ -29,6 +30,10 @@ from .raster import crs_name as crs_name
 from .raster import lonlat_box as lonlat_box
 from .shapes import circle as circle
 from .shapes import polygonal as polygonal
+from .tables import Table as Table
+from .tables import csv_bytes as csv_bytes
+from .tables import existing as existing
+from .tables import read_table as read_table
 from .vectors import file_name as file_name
 from .vectors import read_vectors as read_vectors
 from .vectors import to_lonlat as to_lonlat

@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from gffzarr.curate import cells
 from gffzarr.errors import InputError, one_line, some
-from gffzarr.geo import read_vectors
+from gffzarr.geo import cells
+from gffzarr.geo.vectors import read_vectors
 
 # Each column's name, and the headings that it goes by, best first, as `_plain` spells them.
 Headings = Mapping[str, Sequence[str]]
