@@ -85,9 +85,16 @@ class Polygons:
     mapped: BaseGeometry
 
     @classmethod
-    def read(cls, path: Path, mapped: Path | None, area: BaseGeometry) -> "Polygons":
-        def around(file: Path) -> np.ndarray:
-            parts = areas.read_polygons(file)
+    def read(
+        cls,
+        path: Path,
+        mapped: Path | None,
+        area: BaseGeometry,
+        layer: str | None = None,
+        mapped_layer: str | None = None,
+    ) -> "Polygons":
+        def around(file: Path, name: str | None, setting: str) -> np.ndarray:
+            parts = areas.read_polygons(file, name, setting=setting)
             turns = np.round((shapely.get_x(shapely.centroid(parts)) - area.centroid.x) / 360)
             for turn in set(turns) - {0}:
                 parts[turns == turn] = shapely.transform(
@@ -98,7 +105,11 @@ class Polygons:
                 raise InputError(f"{file} lies outside the recipe's area. Check its CRS.")
             return kept
 
-        return cls(around(path), shapely.union_all(around(mapped)) & area if mapped else area)
+        floods = around(path, layer, "labels.layer")
+        if mapped is None:
+            return cls(floods, area)
+        outline = shapely.union_all(around(mapped, mapped_layer, "labels.mapped_layer"))
+        return cls(floods, outline & area)
 
     def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
         tree = shapely.STRtree(self.floods)
@@ -129,5 +140,8 @@ class WithPermanentWater:
             closing(self.labels(grid, windows)) as maps,
             closing(self.worldcover(grid, windows)) as covers,
         ):
-            for _ in windows:
-                yield with_permanent_water(next(maps), next(covers))
+            for window in windows:
+                classes = next(maps)
+                marked = with_permanent_water(classes, next(covers), grid.crop(window))
+                # Without land cover a flood is still the user's flood, but dry land may be river.
+                yield np.where((classes == FLOOD) & (marked == UNLABELLED), classes, marked)

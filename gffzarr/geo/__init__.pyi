@@ -28,6 +28,9 @@ from .opener import piece_starts as piece_starts
 from .raster import Raster as Raster
 from .raster import crs_name as crs_name
 from .raster import lonlat_box as lonlat_box
+from .sea import inland as inland
+from .sea import lonlat_of as lonlat_of
+from .sea import open_sea as open_sea
 from .shapes import circle as circle
 from .shapes import polygonal as polygonal
 from .tables import Table as Table

@@ -1,5 +1,7 @@
 from .cleaning import Cleaning as Cleaning
-from .cleaning import with_permanent_water as with_permanent_water
+from .cover import checked_cover as checked_cover
+from .cover import with_open_sea as with_open_sea
+from .cover import with_permanent_water as with_permanent_water
 from .files import label_to as label_to
 from .files import postprocess_to as postprocess_to
 from .labelling import MAPPERS as MAPPERS

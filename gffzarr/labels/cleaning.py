@@ -8,26 +8,15 @@ import numpy as np
 
 from gffzarr.errors import InputError, check_known, some
 from gffzarr.geo import serial_opencv
-from gffzarr.schema import (
-    BACKGROUND,
-    FLOOD,
-    LAYERS,
-    PERMANENT_WATER,
-    UNLABELLED,
-    WORLDCOVER_NODATA,
-    WORLDCOVER_WATER,
-)
+from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, UNLABELLED
 
 CLASSES = (BACKGROUND, PERMANENT_WATER, FLOOD)
 WINDOWS = ("square", "disk", "none")
 MAX_MIN_PIXELS = 1000
-# In a WorldCover array: no file reaches this pixel, which is not the same as open sea.
-UNCOVERED = 255
 
 _KURO_SIWO_INVALID = 3
 _RADIUS = 2
 _DISK = (np.hypot(*np.mgrid[-2:3, -2:3]) <= _RADIUS).astype(np.float32)
-_IS_COVER = np.isin(np.arange(256), [WORLDCOVER_NODATA, UNCOVERED, *LAYERS["worldcover"].flags])
 
 
 @dataclass(frozen=True)
@@ -148,36 +137,3 @@ def _small_components(framed: np.ndarray, min_pixels: int) -> tuple[np.ndarray, 
     starts, lengths = starts[runs], lengths[runs]
     pixels = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
     return pixels, np.repeat(blobs[runs], lengths), count
-
-
-def checked_cover(cover: np.ndarray) -> np.ndarray:
-    """WorldCover as uint8, with NaN as its nodata."""
-    cover = np.nan_to_num(cover) if cover.dtype.kind == "f" else cover
-    codes = cover.astype(np.uint8, copy=False)
-    if (foreign := ~_IS_COVER[codes] | (codes != cover)).any():
-        raise InputError(
-            f"The land cover holds {some(np.unique(cover[foreign]), 3)}, which ESA WorldCover "
-            f"does not. Give WorldCover, where water is {WORLDCOVER_WATER} and open sea is 0."
-        )
-    return codes
-
-
-def with_permanent_water(classes: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """Mark WorldCover's water as permanent in a class map, and apply the rule for its open sea.
-
-    WorldCover has no data on the open sea. Water that is mapped there is permanent, and anything
-    else becomes unlabelled, so the sea is never flood or dry land, and dry land is never sea.
-    """
-    mapped, sea = classes != UNLABELLED, cover == WORLDCOVER_NODATA
-    marked = np.where(
-        mapped & (sea | (cover == WORLDCOVER_WATER)), np.uint8(PERMANENT_WATER), classes
-    )
-    marked[sea & (classes == BACKGROUND)] = UNLABELLED
-    return marked
-
-
-def split_water(classes: np.ndarray, cover: np.ndarray) -> np.ndarray:
-    """Make all water flood, then let WorldCover say which of it is permanent."""
-    cover = checked_cover(cover)
-    covered_water = (classes == PERMANENT_WATER) & (cover != UNCOVERED)
-    return with_permanent_water(np.where(covered_water, np.uint8(FLOOD), classes), cover)

@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 
 from gffzarr.errors import InputError, check_known, one_line, some
-from gffzarr.geo import Raster, crs_name
+from gffzarr.geo import Raster
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage, zarr_store
 from gffzarr.labels.cleaning import CLASSES, as_classes, most_likely
-from gffzarr.labels.lazy import blend_grids, nodata_of
+from gffzarr.labels.lazy import blend_grids, grid_of, nodata_of
 from gffzarr.labels.mosaic import check_size
 from gffzarr.schema import TILE, UNLABELLED
 from gffzarr.store import CubeReader, FineSource, Snapshot, index
@@ -129,8 +129,6 @@ def _read_geotiff(
 
 
 def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
-    import rioxarray  # noqa: F401
-
     if storage.exists("fine/zarr.json"):
         storage = storage.child("fine")
     if not any(storage.exists(key) for key in ("zarr.json", ".zgroup")):
@@ -162,7 +160,7 @@ def _open_zarr(storage: Storage, variable: str | None) -> LabelInput:
             f"{name} is {dict(array.sizes)}. Give classes (y, x), or floating-point logits "
             "(3 classes, y, x) or (4 grids, 3 classes, y, x)."
         )
-    nodata, grid = nodata_of(array), _grid_of(array)
+    nodata, grid = nodata_of(array), grid_of(array)
     check_size(grid)
     if not logits:
         _check_nodata(f"{storage}/{name}", nodata)
@@ -179,20 +177,6 @@ def _stored_objects(storage: Storage, name: str, encoding: Mapping[str, Any]) ->
     height, width = (encoding.get("shards") or encoding["chunks"])[-2:]
     keys = (re.search(r"(\d+)[./](\d+)$", key) for key in storage.find(name))
     return [Window(int(k[1]) * height, int(k[2]) * width, height, width) for k in keys if k]
-
-
-def _grid_of(array: xr.DataArray) -> Grid:
-    """The CRS is "" for an array that has none."""
-    edges, steps = [], []
-    for dim in array.dims[-2:]:
-        centres = array[dim].to_numpy().astype(float)
-        step = (centres[-1] - centres[0]) / (len(centres) - 1) if len(centres) > 1 else 1.0
-        if not step or np.abs(np.diff(centres) / step - 1).max(initial=0) > 0.1:
-            raise InputError(f"The {dim} coordinate of {array.name} is not evenly spaced.")
-        edges.append(float(centres[0] - step / 2))
-        steps.append(float(step))
-    crs = crs_name(array.rio.crs) if array.rio.crs else ""
-    return Grid(crs, edges[1], edges[0], steps[1], -steps[0], *array.shape[-2:])
 
 
 class _ArraySource:

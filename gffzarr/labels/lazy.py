@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 
 from gffzarr.errors import InputError
-from gffzarr.grid import Window, blending
-from gffzarr.labels import cleaning
+from gffzarr.geo import crs_name
+from gffzarr.grid import Grid, Window, blending
+from gffzarr.labels import cover as covers
 from gffzarr.labels.cleaning import CLASSES, Cleaning, as_classes, most_likely
-from gffzarr.schema import UNLABELLED
+from gffzarr.schema import UNLABELLED, WORLDCOVER_NODATA
 
 # Encodings that would turn the result's 255 into something else when it is saved.
 _NODATA_KEYS = ("nodata", "_FillValue", "missing_value")
@@ -49,11 +50,14 @@ def postprocess(
 
 
 def split_water(classes: xr.DataArray, worldcover: xr.DataArray) -> xr.DataArray:
-    """Make all water flood, then WorldCover's water permanent.
+    """Make all water flood, then WorldCover's water and the open sea permanent.
 
-    On its open sea, mapped water is permanent and background becomes unlabelled.
+    Where WorldCover has no class, and the shoreline does not show open sea, classes stay. The sea
+    can be found only if one of the arrays has a CRS.
     """
     labels = _like(classes, _as_classes(classes))
+    if labels.dims[-2:] == ("x", "y"):
+        return split_water(labels.transpose(..., "y", "x"), worldcover).transpose(*labels.dims)
     cover = worldcover.squeeze([d for d in worldcover.dims[:-2] if worldcover.sizes[d] == 1])
     same = dict(cover.sizes) == {dim: labels.sizes[dim] for dim in labels.dims[-2:]}
     for dim in cover.dims if same else ():
@@ -64,14 +68,38 @@ def split_water(classes: xr.DataArray, worldcover: xr.DataArray) -> xr.DataArray
         raise InputError(
             "WorldCover is not on the labels' grid. Use worldcover.rio.reproject_match(classes)."
         )
-    split = xr.apply_ufunc(
-        cleaning.split_water,
-        labels.variable,
-        cover.variable,
-        dask="parallelized",
-        output_dtypes=[np.uint8],
+    cover = cover.transpose(*labels.dims[-2:])
+    grid = _grid_with_crs(labels) or _grid_with_crs(cover)
+    codes = cover.data
+    if (nodata := nodata_of(cover)) is not None:
+        codes = np.where(codes == nodata, WORLDCOVER_NODATA, codes)
+    if not isinstance(labels.data, da.Array) and not isinstance(codes, da.Array):
+        return labels.copy(data=_split_block(grid, labels.data, codes))
+    data = da.asarray(labels.data)
+    split = da.map_blocks(
+        partial(_split_block, grid),
+        data,
+        da.asarray(codes).rechunk(data.chunks[-2:]),
+        meta=np.empty((0,) * data.ndim, np.uint8),
     )
-    return labels.copy(data=split.data)
+    return labels.copy(data=split)
+
+
+def _grid_with_crs(array: xr.DataArray) -> Grid | None:
+    """None unless the array has a CRS, and coordinates."""
+    import rioxarray  # noqa: F401
+
+    placed = array.rio.crs and all(dim in array.coords for dim in array.dims[-2:])
+    return grid_of(array) if placed else None
+
+
+def _split_block(
+    grid: Grid | None, classes: np.ndarray, cover: np.ndarray, block_info: Any = None
+) -> np.ndarray:
+    if grid and block_info:
+        (row, _), (col, _) = block_info[1]["array-location"]
+        grid = grid.crop(Window(row, col, *cover.shape))
+    return covers.split_water(classes, cover, grid)
 
 
 def blend(logits: xr.DataArray) -> xr.DataArray:
@@ -117,6 +145,22 @@ def blend_grids(logits: np.ndarray, window: Window) -> np.ndarray:
 def _blend_block(logits: np.ndarray, block_info: Any = None) -> np.ndarray:
     (row, _), (col, _) = block_info[0]["array-location"][2:]
     return blend_grids(logits, Window(row, col, *logits.shape[2:]))
+
+
+def grid_of(array: xr.DataArray) -> Grid:
+    """The grid of an array's last two dimensions. Its CRS is "" if the array has none."""
+    import rioxarray  # noqa: F401
+
+    edges, steps = [], []
+    for dim in array.dims[-2:]:
+        centres = array[dim].to_numpy().astype(float)
+        step = (centres[-1] - centres[0]) / (len(centres) - 1) if len(centres) > 1 else 1.0
+        if not step or np.abs(np.diff(centres) / step - 1).max(initial=0) > 0.1:
+            raise InputError(f"The {dim} coordinate of {array.name} is not evenly spaced.")
+        edges.append(float(centres[0] - step / 2))
+        steps.append(float(step))
+    crs = crs_name(array.rio.crs) if array.rio.crs else ""
+    return Grid(crs, edges[1], edges[0], steps[1], -steps[0], *array.shape[-2:])
 
 
 def nodata_of(array: xr.DataArray) -> Any:

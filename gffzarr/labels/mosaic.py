@@ -12,7 +12,8 @@ import numpy as np
 from gffzarr.errors import InputError
 from gffzarr.grid import Grid, Window
 from gffzarr.io import progress_bar, run_tasks
-from gffzarr.labels.cleaning import Cleaning, split_water
+from gffzarr.labels.cleaning import Cleaning
+from gffzarr.labels.cover import split_water
 from gffzarr.schema import SHARD, TILE, UNLABELLED
 from gffzarr.store import FineSource, codec
 
@@ -128,7 +129,7 @@ def _clean(
         classes[inside.within(area)] = read_window(source, grid, inside)[0]
     classes = cleaning(classes)[core.within(area)]
     if worldcover and classes.min() != UNLABELLED:
-        classes = split_water(classes, read_window(worldcover, grid, core)[0])
+        classes = split_water(classes, read_window(worldcover, grid, core)[0], grid.crop(core))
     cleaned = Mosaic(grid)
     for tile in tiles:
         cleaned.put(tile, classes[tile.within(core)])

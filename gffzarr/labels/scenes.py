@@ -13,7 +13,7 @@ from gffzarr.errors import InputError, check_known
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Location, Storage
-from gffzarr.labels.cleaning import UNCOVERED, checked_cover
+from gffzarr.labels.cover import checked_cover
 from gffzarr.labels.mosaic import read_window
 from gffzarr.store import FineSource
 
@@ -183,7 +183,7 @@ def open_layer(name: str, layer: Files | FineSource, grid: Grid, options: Option
                 raise raster.fault(f"it has {len(file.bands)} bands, and {name} has one.")
     source = Warped(rasters)
     if name == "worldcover":
-        source = Warped(rasters, "nearest", "uint8", UNCOVERED, _sea_as_zero)
+        source = Warped(rasters, "nearest", "uint8", 0, _sea_as_zero)
     if not any(raster.reaches(grid) for raster in rasters):
         raise InputError(f"{','.join(map(str, rasters))} lies outside the area to map.")
     return source

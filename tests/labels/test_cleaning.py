@@ -135,10 +135,10 @@ def test_bad_input_is_named(value, options, message):
         postprocess(array(np.full((4, 4), value)), **options)
 
 
-def test_worldcover_decides_which_water_is_permanent_and_its_sea_is_never_flood():
+def test_worldcover_decides_which_water_is_permanent_and_changes_nothing_where_it_has_no_class():
     classes = array(np.array([[0, 1, 2, 255]] * 3, "u1"))
     cover = array(np.array([[40] * 4, [80] * 4, [0] * 4], "u1"), (1, 2))
-    expected = [[0, 2, 2, 255], [1, 1, 1, 255], [255, 1, 1, 255]]
+    expected = [[0, 2, 2, 255], [1, 1, 1, 255], [0, 1, 2, 255]]
     assert split_water(classes, cover).values.tolist() == expected
     with pytest.raises(InputError, match="not on the labels' grid"):
         split_water(classes, cover.assign_coords(x=np.arange(4) + 1))

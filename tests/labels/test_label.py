@@ -121,7 +121,7 @@ def test_scenes_and_worldcover_may_be_on_other_grids(tmp_path):
     cover = moved(
         "cover.tif", np.where(ROWS < 100, 0, np.where(RIVER, 80, 40))[None].astype("u1"), "nearest"
     )
-    expected = np.where(ROWS < 100, np.where(WATER, 1, 255), TRUTH)
+    expected = np.where(ROWS < 100, 2 * WATER, TRUTH)
     assert (label(post, worldcover=cover).floodmap.read() == expected).mean() > 0.98
     far = write_tif(tmp_path / "far.tif", DURING[:1], replace(UTM, north=0))
     with pytest.raises(InputError, match="outside the area"):

@@ -41,8 +41,12 @@ class Figshare:
         self.folder = cache / "hydroatlas" / hashlib.sha256(self.url.encode()).hexdigest()[:20]
         self._unpacked = self.folder / "BasinATLAS"
 
+    @property
+    def cached(self) -> bool:
+        return self._unpacked.exists()
+
     def describe(self) -> list[str]:
-        if self._unpacked.exists():
+        if self.cached:
             return [f"cached {ARCHIVE}"]
         return [f"download {ARCHIVE} (about 2.7 GB, once) as listed at {self.url}"]
 
