@@ -11,7 +11,6 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -78,30 +77,33 @@ def run_commands(
     return Outcome(moved, digests, json.loads(done.stdout))
 
 
+def compare(name: str, outcome: Outcome, clean: Outcome) -> None:
+    moved, digests, score = outcome
+    differing = {key for key, _ in digests.items() ^ clean.digests.items()}
+    ratios = ", ".join(f"{step} {moved[step] / clean.moved[step]:.3f}" for step in moved)
+    print(f"{name}: {sum(moved.values()) / sum(clean.moved.values()):.3f} times the bytes")
+    print(f"  {ratios}\n  of {len(digests)} files, these differ: {sorted(differing)}")
+    print(f"  the same score: {score['overall'] == clean.score['overall']}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shared", type=Path, help="the folder that holds real/")
     parser.add_argument("--outage", type=float, default=120, help="seconds")
     parser.add_argument("--rate", type=float, default=1e6, help="bytes a second")
+    parser.add_argument("--model", default="utae", help="logistic is far quicker")
     arguments = parser.parse_args()
+    COMMANDS["train"] = COMMANDS["train"].replace("--model utae", f"--model {arguments.model}")
     os.environ.update(servers.ENVIRONMENT, GFFZARR_REQUIRE_MINIO="1")
     with TemporaryDirectory() as disk, servers.s3_server(disk) as endpoint, web_site() as site:
         real_release.publish(arguments.shared, site)
         clean = run_commands(site.url, endpoint, Link())
-        print(f"IoU {clean.score['overall']['iou']:.3f}, partial: {clean.score['partial']}")
-        with ThreadPoolExecutor() as pool:
-            places = site.url, endpoint
-            runs = {
-                "outages": pool.submit(run_commands, *places, Link(), arguments.outage, clean),
-                "slow link": pool.submit(run_commands, *places, Link(arguments.rate)),
-            }
-    for name, run in runs.items():
-        moved, digests, score = run.result()
-        differing = {key for key, _ in digests.items() ^ clean.digests.items()}
-        ratios = ", ".join(f"{step} {moved[step] / clean.moved[step]:.3f}" for step in moved)
-        print(f"{name}: {sum(moved.values()) / sum(clean.moved.values()):.3f} times the bytes")
-        print(f"  {ratios}\n  of {len(digests)} files, these differ: {sorted(differing)}")
-        print(f"  the same score: {score['overall'] == clean.score['overall']}")
+        print(
+            f"IoU {clean.score['overall']['iou']:.3f}, partial: {clean.score['scored']['partial']}",
+            flush=True,
+        )
+        compare("Outages", run_commands(site.url, endpoint, Link(), arguments.outage, clean), clean)
+        compare("Slow link", run_commands(site.url, endpoint, Link(arguments.rate)), clean)
 
 
 if __name__ == "__main__":

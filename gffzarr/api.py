@@ -17,7 +17,8 @@ class Store(Snapshot):
     def patches(self, roi: str, **options: Any) -> "Patches":
         """An xbatcher generator of an ROI's tiles, each with its context window.
 
-        Takes `labels` and the fields of `SampleSpec`.
+        Takes `labels` and the fields of `SampleSpec`. With `size` or `overlap`, it gives the
+        windows of xbatcher's grid that touch the tiles.
         """
         from gffzarr.stream import Patches
 

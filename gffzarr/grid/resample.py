@@ -29,11 +29,11 @@ def reach(grid: Grid, lon: np.ndarray, lat: np.ndarray, spec: SampleSpec) -> Win
 def window_taps(
     grids: Sequence[Grid], lon: np.ndarray, lat: np.ndarray, spec: SampleSpec, resampling: str
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """For each window cell, the flat positions of its source cells: [window, cell, tap].
+    """The source rows and columns that each window's cells draw on: [window, axis, cell, tap].
 
-    Position height × width stands for a cell outside the grid. Bilinear resampling has four taps
-    and a weight for each. Nearest has no weights, and its taps are every source cell under the
-    window cell, of which the caller takes the largest.
+    A tap of -1 lies outside the grid. Bilinear resampling has two taps along each axis, and a
+    weight for each. Nearest has no weights, and its taps are every source cell under the window
+    cell, of which the caller takes the largest.
     """
     centres = np.array([g.rowcol(x, y) for g, x, y in zip(grids, lon, lat, strict=True)])
     steps = np.array([(grid.y_step, grid.x_step) for grid in grids])
@@ -46,22 +46,10 @@ def window_taps(
         taps = np.stack([np.floor(places), np.floor(places) + 1], axis=-1)
         share = (places - taps[..., 0]).astype(np.float32)
         taps[..., 1] -= (share == 0) & (taps[..., 1] == sizes[..., 0])
-        weights = _outer(np.multiply, np.stack([1 - share, share], axis=-1))
+        weights = np.stack([1 - share, share], axis=-1)
     else:
         span = np.maximum(spec.window_degrees / spec.window_cells / steps, 1)[..., None]
         first, last = np.floor(places - span / 2 + 0.5), np.floor(places + span / 2 - 0.5)
         count = np.arange(max(int((last - first).max()), 0) + 1)
         taps = np.minimum(first[..., None] + count, np.maximum(first, last)[..., None])
-    cells = taps.astype(np.int32)
-    outside = sizes[:, :1] * sizes[:, 1:]
-    lost = (cells < 0) | (cells >= sizes)
-    cells[:, 0] *= sizes[:, 1]
-    return np.minimum(_outer(np.add, np.where(lost, outside, cells)), outside[:, 0]), weights
-
-
-def _outer(combine: np.ufunc, axes: np.ndarray) -> np.ndarray:
-    """[window, axis, cell, tap] to [window, cell², tap²]."""
-    windows, _, cells, taps = axes.shape
-    rows = axes[:, 0].repeat(taps, axis=2)[:, :, None]
-    cols = np.tile(axes[:, 1], taps).reshape(windows, 1, -1)
-    return combine(np.tile(rows, cells)[:, :, 0], cols).reshape(windows, cells**2, taps**2)
+    return np.where((taps < 0) | (taps >= sizes), -1, taps).astype(np.int32), weights

@@ -113,7 +113,6 @@ def explained(error: Exception, name: str, verb: str) -> GffError:
             "Check the path and the credentials; a public bucket takes the option anon=true."
         )
     if is_denied(error):
-        return Refused(
-            f"{name} cannot be {verb}: refused ({cause_of(error)}). Check the path and the credentials."
-        )
+        remedy = "Check the path and the credentials."
+        return Refused(f"{name} cannot be {verb}: refused ({cause_of(error)}). {remedy}")
     return StoreError(f"{name} cannot be {verb} ({cause_of(error)}). Check the address.")

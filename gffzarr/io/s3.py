@@ -25,8 +25,9 @@ from gffzarr.io.web import described, range_header
 # An upload goes in parts of this size, so that a failure repeats no more.
 PART_BYTES = 16 * 2**20
 _PARTS_AT_ONCE = 4
-# A range up to this size is read in one call, and starts again if it is cut.
-_SMALL_BYTES = 2**20
+# A range up to this size is first tried in one call, which costs less than a stream. If that fails
+# it is streamed, which explains the failure or goes on from any cut.
+_ONE_CALL_BYTES = 8 * 2**20
 
 # With any option beyond these, s3fs does the reading itself, since only it knows what they mean.
 _UNDERSTOOD = {"anon", "key", "secret", "token", "profile", "endpoint_url", "client_kwargs"}
@@ -79,14 +80,18 @@ class S3(Remote):
 
     async def _read_range(self, item: Range) -> Bytes:
         size, fast = (item.stop or 0) - item.start, self._fast
-        if fast is None or not 0 < size <= _SMALL_BYTES:
-            return await super()._read_range(item)
-
-        async def attempt() -> memoryview:
-            store, key = await fast.store(), _key(self._path(item.key))
-            return memoryview(await store.get_range_async(key, start=item.start, end=item.stop))
-
-        return await self._request(attempt, item, "read", size)
+        if fast is not None and 0 < size <= _ONE_CALL_BYTES:
+            budget = self._budget()
+            await budget.enter(size)
+            try:
+                with suppress(Exception):
+                    store, key = await fast.store(), _key(self._path(item.key))
+                    data = await store.get_range_async(key, start=item.start, end=item.stop)
+                    retry.note_answer(self.server)
+                    return memoryview(data)
+            finally:
+                budget.leave(size)
+        return await super()._read_range(item)
 
     @asynccontextmanager
     async def _open(self, path: str, start: int, stop: int | None) -> AsyncIterator[Reply]:

@@ -29,7 +29,9 @@ from .plans import FineSource as FineSource
 from .plans import RoiPlan as RoiPlan
 from .plans import attempt as attempt
 from .reader import ChunkRead as ChunkRead
+from .reader import Chunks as Chunks
 from .reader import CubeReader as CubeReader
+from .reader import fetch_chunks as fetch_chunks
 from .reader import run_reads as run_reads
 from .records import RecordFile as RecordFile
 from .revisions import remove_cube as remove_cube

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _BLOCKS_PER_READ = 64
 
+# Compressed chunks, by where they came from.
+Chunks = dict[Range, Bytes]
+
 
 class ChunkRead(NamedTuple):
     """Decode `source` into `out`; or into an array of `shape`, and copy `part` of that to `out`."""
@@ -44,40 +47,49 @@ class ChunkRead(NamedTuple):
             self.out[...] = chunk[self.part]
 
 
+def fetch_chunks(
+    storage: Storage,
+    sources: Iterable[Range],
+    cancel: threading.Event | None = None,
+    cache: "DiskCache | None" = None,
+) -> Chunks:
+    """Compressed chunks, asking once for each run of adjacent ones in an object."""
+    wanted = sorted(set(sources))
+    cached = {} if cache is None else dict(_intact(cache, wanted))
+    runs: list[list[Range]] = []
+    for source in (source for source in wanted if source not in cached):
+        if runs and runs[-1][-1].stop == source.start and runs[-1][-1].key == source.key:
+            runs[-1].append(source)
+        else:
+            runs.append([source])
+    spans = [run[0]._replace(stop=run[-1].stop) if len(run) > 1 else run[0] for run in runs]
+    fetched = {
+        source: memoryview(data)[source.start - run[0].start : (source.stop or 0) - run[0].start]
+        for run, data in zip(runs, fetch(storage, spans, cancel), strict=True)
+        for source in run
+    }
+    if cache is not None and fetched:
+        cache.put(fetched)
+    return cached | fetched
+
+
+def _intact(cache: "DiskCache", sources: Iterable[Range]) -> Iterator[tuple[Range, Bytes]]:
+    for source in sources:
+        with suppress(ValueError):
+            codec.checked(data := cache.get(source) or b"")
+            yield source, data
+
+
 def run_reads(
     storage: Storage,
     reads: Sequence[ChunkRead],
     cancel: threading.Event | None = None,
     cache: "DiskCache | None" = None,
 ) -> None:
-    """Fetch and decode, asking once for each run of adjacent chunks in an object."""
-    if cache is not None:
-        reads = [read for read in reads if not _served(read, cache)]
-    spans: list[Range] = []
-    span_of: dict[Range, int] = {}
-    for source in sorted({read.source for read in reads}):
-        if spans and spans[-1].key == source.key and spans[-1].stop == source.start:
-            spans[-1] = spans[-1]._replace(stop=source.stop)
-        else:
-            spans.append(source)
-        span_of[source] = len(spans) - 1
-    data = fetch(storage, spans, cancel)
-    chunks = {}
-    for source, span in span_of.items():
-        start, stop = (edge - spans[span].start for edge in (source.start, source.stop or 0))
-        chunks[source] = memoryview(data[span])[start:stop]
+    """Fetch and decode."""
+    chunks = fetch_chunks(storage, (read.source for read in reads), cancel, cache)
     for read in reads:
         read.decode(chunks[read.source])
-    if cache is not None and chunks:
-        cache.put(chunks)
-
-
-def _served(read: ChunkRead, cache: "DiskCache") -> bool:
-    if data := cache.get(read.source):
-        with suppress(StoreError):
-            read.decode(data)
-            return True
-    return False
 
 
 class CubeReader:
@@ -108,6 +120,15 @@ class CubeReader:
         digest = self.manifest.objects[key]["sha256"]
         return Range(f"{self.path}/{key}", start, stop, about, digest) if stop > start else None
 
+    def _block_source(self, name: str, block: Window) -> Range | None:
+        key = layout.fine_key(self._arrays[name][0], block.row, block.col)
+        return self._source(name, key, layout.fine_slot(block.row, block.col))
+
+    def window_sources(self, name: str, window: Window) -> list[Range]:
+        """Where the stored chunks under a window of a fine layer are."""
+        self.record(name)
+        return [source for block in window.blocks() if (source := self._block_source(name, block))]
+
     def plan_window(
         self, name: str, window: Window, out: np.ndarray, bands: Sequence[str] | None = None
     ) -> list[ChunkRead]:
@@ -117,8 +138,7 @@ class CubeReader:
         planes = ... if bands is None else [held.index(band) for band in bands]
         reads = []
         for block in window.blocks():
-            key = layout.fine_key(array, block.row, block.col)
-            source = self._source(name, key, layout.fine_slot(block.row, block.col))
+            source = self._block_source(name, block)
             if block == window and source and bands is None and out.flags.c_contiguous:
                 return [ChunkRead(source, out)]
             part = block.overlap(window)

@@ -161,6 +161,13 @@ class Snapshot:
         if (positions < 0).any():
             unknown = (f"{roi} tile {n}" for roi, n in tiles.loc[positions < 0, key].to_numpy())
             raise InputError(f"{self.storage} does not hold {some(unknown)}.")
+        for name in tiles.columns.intersection(["row", "col", "lon", "lat"]):
+            # A table that went through a text file may have lost its last digits.
+            if not np.allclose(tiles[name], self.tiles[name].iloc[positions], rtol=0, atol=1e-4):
+                raise InputError(
+                    f"tiles chooses among the store's tiles, but its {name} has been changed. "
+                    "For other positions, use `size=`, `overlap=`, `shift=` or `windows=`."
+                )
         return positions
 
     def statistics(self, fold: int = 0, *, rois: Collection[str] | None = None) -> pd.DataFrame:

@@ -1,3 +1,4 @@
+from .blocks import DEFAULT_BLOCK_TILES as DEFAULT_BLOCK_TILES
 from .devices import choose_device as choose_device
 from .loading import Loader as Loader
 from .loading import loader as loader
@@ -5,3 +6,4 @@ from .patches import Patches as Patches
 from .prefetch import prefetched as prefetched
 from .samples import Batch as Batch
 from .samples import SampleReader as SampleReader
+from .windows import lay_windows as lay_windows

@@ -2,11 +2,15 @@
 
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
 _SPARE = 4
+
+# From a shape and a NumPy type's name to an empty tensor.
+Allocate = Callable[[tuple[int, ...], str], torch.Tensor]
 
 
 class BufferPool:

@@ -5,10 +5,11 @@ import torch
 from gffzarr.errors import InputError
 
 
-def choose_device(name: str | torch.device) -> torch.device:
+def choose_device(name: str | torch.device, any_kind: bool = False) -> torch.device:
     """The CPU or a CUDA GPU that exists. "auto" is the current GPU if there is one.
 
     A GPU always comes with its number, because "cuda" alone means GPU 0 in every new thread.
+    With `any_kind`, torch's other devices are accepted too.
     """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -16,9 +17,9 @@ def choose_device(name: str | torch.device) -> torch.device:
         device = torch.device(name)
     except (RuntimeError, TypeError):
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
+    if device is None or not (any_kind or device.type in ("cpu", "cuda")):
         raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    if device.type == "cpu":
+    if device.type != "cuda":
         return device
     if (device.index or 0) >= (found := torch.cuda.device_count()):
         raise InputError(

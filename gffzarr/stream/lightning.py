@@ -20,7 +20,7 @@ class DataModule(LightningDataModule):
     def _loader(self, split: str) -> Loader:
         options = dict(self.options)
         if split != "train":
-            options.update(shuffle=False, oversample_flooded=1.0)
+            options.update(shuffle=False, oversample_flooded=1.0, shift=0, drop_last=False)
         if self.trainer is not None:
             options.setdefault("device", self.trainer.strategy.root_device)
         return loader(self.store, self.fold, split, **options)

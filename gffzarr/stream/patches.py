@@ -1,4 +1,4 @@
-"""`store.patches`: an ROI's tiles as an xbatcher generator of labelled datasets."""
+"""`store.patches`: an ROI's tiles or windows as an xbatcher generator of labelled datasets."""
 
 import operator
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from gffzarr.grid import Window, cell_offsets, wrap_longitude
 from gffzarr.schema import LAYERS
 from gffzarr.store import Snapshot, crs_attributes
 from gffzarr.stream.prefetch import prefetched
-from gffzarr.stream.samples import Batch, SampleReader
+from gffzarr.stream.samples import Batch
+from gffzarr.stream.selection import choose_samples
 
 _TILES_PER_READ = 16
 _READS_AHEAD = 3
@@ -22,15 +23,16 @@ _SCALARS = ("tile", "row", "col", "lon", "lat")
 
 
 class Patches(xbatcher.BatchGenerator):
-    """Stock xbatcher cannot pair two grids or follow a sparse list, so this one walks the tile
-    list, and gives for each tile the fine window on (y, x) and the coarse on (latitude, longitude).
+    """Stock xbatcher cannot pair two grids or follow a sparse list, so this one walks a list
+    of windows, and gives each one's fine layers on (y, x) and context on (latitude, longitude).
     """
 
     def __init__(self, store: Snapshot, roi: str, **sample_options: Any) -> None:
         self._roi = store.reader(roi).roi
-        self._reader = SampleReader(store, **sample_options)
-        tiles = self._reader.select(0, "all", tiles=store.tiles[store.tiles["roi"] == roi])
-        self._positions = tiles.index.to_numpy()
+        own = store.tiles[store.tiles["roi"] == roi]
+        self._reader, tiles, self._positions, _ = choose_samples(
+            store, 0, "all", tiles=own, **sample_options
+        )
         self._columns = {name: tiles[name].to_numpy() for name in _SCALARS}
         listed = xr.Dataset({name: ("tile", values) for name, values in self._columns.items()})
         super().__init__(listed, input_dims={"tile": 1})
@@ -66,7 +68,7 @@ class Patches(xbatcher.BatchGenerator):
 
     def _patch(self, item: int, batch: Batch, i: int) -> xr.Dataset:
         tile = {name: values[item] for name, values in self._columns.items()}
-        grid = self._roi.grid.crop(Window(tile["row"], tile["col"]))
+        grid = self._roi.grid.crop(Window(tile["row"], tile["col"], *self._reader.spec.shape_yx))
         offsets = cell_offsets(self._reader.spec)
         longitude = tile["lon"] + offsets
         axes = {

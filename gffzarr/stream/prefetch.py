@@ -1,28 +1,29 @@
-"""Reading batches ahead of their use, on threads or processes, and copying them to a device."""
+"""Reading batches ahead of their use, on threads, and finishing them on a device."""
 
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import cache
-from itertools import islice
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import TypeVar
 
 import numpy as np
 import torch
 
+from gffzarr.store import Chunks
 from gffzarr.stream.buffers import pinned
 from gffzarr.stream.samples import Batch, SampleReader
-from gffzarr.stream.workers import Workers, finish_copies
+
+T = TypeVar("T")
+# From a batch's positions, the event that cancels it, and a function that gives its chunks.
+Make = Callable[[np.ndarray, threading.Event, Callable[[], Chunks] | None], T]
 
 # Beyond this many decoding threads, they wait for the GIL more than they work.
 _MOST_THREADS = 8
-_MOST_PROCESSES, _CORES_EACH = 4, 3
-# Processes take seconds to start, in which threads would have read this many samples.
-_PROCESSES_FROM_SAMPLES = 2000
-_workers: WeakKeyDictionary[SampleReader, Workers] = WeakKeyDictionary()
+# These threads only wait for the network.
+_FETCHING_THREADS = 48
 
 
 def _cores() -> int:
@@ -35,67 +36,133 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _workers_for(
-    reader: SampleReader, batches: list[np.ndarray], ahead: int, device: torch.device
-) -> Workers | None:
-    """Processes where they pay: for a GPU with cores to spare. They last as long as the reader."""
-    storage, sizes = reader.store.storage, [len(batch) for batch in batches]
-    held = _workers.get(reader)
-    if held and held.device == device and held.size >= max(sizes, default=0):
-        return held
-    cores = _cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    count = min(cores // _CORES_EACH, _MOST_PROCESSES)
-    if (
-        device.type != "cuda"
-        or count < 2
-        or sum(sizes) < _PROCESSES_FROM_SAMPLES
-        or not hasattr(os, "memfd_create")
-        or storage.in_memory
-    ):
-        return None
-    _workers[reader] = Workers(reader, count, ahead, max(sizes), device)
-    return _workers[reader]
+class _Fetcher:
+    """Fetches each block once, for the first batch that needs it, and holds it until the last."""
+
+    def __init__(
+        self,
+        reader: SampleReader,
+        batches: Sequence[np.ndarray],
+        blocks: np.ndarray,
+        cancel: threading.Event,
+    ) -> None:
+        self._reader, self._cancel = reader, cancel
+        sizes = [len(batch) for batch in batches]
+        _, block, counts = np.unique(blocks, return_inverse=True, return_counts=True)
+        by_block, self._ends = np.argsort(block, kind="stable"), counts.cumsum()
+        self._starts, self._members = self._ends - counts, np.concatenate(batches)[by_block]
+        self._last_step = np.repeat(np.arange(len(sizes)), sizes)[by_block[self._ends - 1]]
+        self._block, self._edges = block, np.cumsum([0, *sizes])
+        self._held: dict[int, Future[Chunks]] = {}
+        self._begun = 0
+        self.pool = ThreadPoolExecutor(_FETCHING_THREADS, "gffzarr-fetcher")
+
+    def _blocks_of(self, step: int) -> set[int]:
+        return set(self._block[self._edges[step] : self._edges[step + 1]].tolist())
+
+    def begin_before(self, stop: int) -> None:
+        """Start fetching for every step before `stop`."""
+        for step in range(self._begun, min(stop, len(self._edges) - 1)):
+            for block in self._blocks_of(step) - self._held.keys():
+                members = self._members[self._starts[block] : self._ends[block]]
+                self._held[block] = self.pool.submit(self._reader.fetch, members, self._cancel)
+        self._begun = max(self._begun, stop)
+
+    def take(self, step: int) -> Callable[[], Chunks]:
+        """A function that waits for a step's chunks. Take the steps in order."""
+        self.begin_before(step + 1)
+        fetches = [
+            self._held.pop(block) if self._last_step[block] == step else self._held[block]
+            for block in self._blocks_of(step)
+        ]
+
+        def chunks() -> Chunks:
+            found: Chunks = {}
+            for fetch in fetches:
+                found |= fetch.result()
+            return found
+
+        return chunks
+
+
+def read_ahead(
+    reader: SampleReader,
+    batches: Sequence[np.ndarray],
+    ahead: int,
+    make: Make[T],
+    blocks: np.ndarray | None,
+) -> Generator[T, None, None]:
+    """What `make` gives for each batch, in order. Closing it ends every thread.
+
+    `blocks` numbers the block of each sample of all batches. Across a network, a block is fetched
+    once for all of its samples, up to twice `ahead` batches before it is needed.
+    """
+    if not batches:
+        return
+    cancel, local = threading.Event(), reader.store.storage.local
+    fetcher = None if local or blocks is None else _Fetcher(reader, batches, blocks, cancel)
+    # A thread on object storage mostly waits, so there every batch in the making has one.
+    threads = min(ahead, _cores(), _MOST_THREADS) if local else ahead
+    torch.get_num_threads()  # fixes this thread's count before the pool's threads lower theirs
+    pool = ThreadPoolExecutor(threads, "gffzarr-loader", torch.set_num_threads, (1,))
+
+    def submit(step: int) -> Future[T]:
+        return pool.submit(make, batches[step], cancel, fetcher.take(step) if fetcher else None)
+
+    try:
+        # The first batch has the network to itself, so that it comes soon.
+        pending = deque([submit(0)])
+        for step in range(len(batches)):
+            made = pending.popleft().result()
+            later = range(step + 1 + len(pending), min(step + 1 + ahead, len(batches)))
+            pending.extend(map(submit, later))
+            if fetcher:
+                fetcher.begin_before(step + 1 + 2 * ahead)
+            yield made
+    finally:
+        cancel.set()
+        if fetcher:
+            fetcher.pool.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
 def prefetched(
     reader: SampleReader, batches: Iterable[np.ndarray], ahead: int, device: torch.device
 ) -> Generator[Batch, None, None]:
-    """Batches in order, up to `ahead` of them in the making. Closing it ends every thread."""
-    cancel = threading.Event()
-    stream = _copy_stream(device) if device.type == "cuda" else None
+    """`on_device` for batches in any order, fetching together the samples that are near in it."""
     batches = list(batches)
-    workers = _workers_for(reader, batches, ahead, device)
+    blocks = reader.nearby_blocks(np.concatenate(batches)) if batches else None
+    return on_device(reader, batches, ahead, device, blocks)
 
-    def make(positions: np.ndarray) -> Batch:
-        if stream is None:
-            return _moved(reader.read(positions, cancel), device)
-        with torch.cuda.stream(stream):
-            if workers:
-                return workers.read(positions, cancel)
-            batch = _moved(reader.read(positions, cancel, pinned), device)
-            finish_copies()
+
+def on_device(
+    reader: SampleReader,
+    batches: Sequence[np.ndarray],
+    ahead: int,
+    device: torch.device,
+    blocks: np.ndarray | None,
+) -> Generator[Batch, None, None]:
+    """Batches in order, up to `ahead` of them in the making. A CUDA GPU cuts its own context."""
+    if device.type != "cuda":
+        with closing(read_ahead(reader, batches, ahead, reader.read, blocks)) as stream:
+            for batch in stream:
+                yield {name: tensor.to(device) for name, tensor in batch.items()}
+        return
+    side = _copy_stream(device)
+
+    def make(
+        positions: np.ndarray, cancel: threading.Event, chunks: Callable[[], Chunks] | None
+    ) -> Batch:
+        with torch.cuda.stream(side):
+            batch = reader.read_uncut(positions, cancel, chunks, pinned).finished_on(device)
+            # A blocking event lets this thread sleep, and not spin, until the GPU has done.
+            done = torch.cuda.Event(blocking=True)
+            done.record()
+        done.synchronize()
         return batch
 
-    # A thread on object storage mostly waits, so there every batch in the making has one.
-    threads = min(ahead, _cores(), _MOST_THREADS) if reader.store.storage.local else ahead
-    torch.get_num_threads()  # fixes this thread's count before the pool's threads lower theirs
-    pool = ThreadPoolExecutor(threads, "gffzarr-loader", torch.set_num_threads, (1,))
-    remaining = iter(batches)
-    try:
-        # The first batch has the network to itself, so that it comes soon.
-        pending: deque[Future[Batch]] = deque(pool.submit(make, p) for p in islice(remaining, 1))
-        while pending:
-            batch = pending.popleft().result()
-            pending.extend(pool.submit(make, p) for p in islice(remaining, ahead - len(pending)))
-            if stream is not None:
-                for tensor in batch.values():
-                    tensor.record_stream(torch.cuda.current_stream(stream.device))
+    with closing(read_ahead(reader, batches, ahead, make, blocks)) as stream:
+        for batch in stream:
+            for tensor in batch.values():
+                tensor.record_stream(torch.cuda.current_stream(device))
             yield batch
-    finally:
-        cancel.set()
-        pool.shutdown(cancel_futures=True)
-
-
-def _moved(batch: Batch, device: Any) -> Batch:
-    overlap = device.type == "cuda"
-    return {name: tensor.to(device, non_blocking=overlap) for name, tensor in batch.items()}

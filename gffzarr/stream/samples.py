@@ -1,10 +1,11 @@
-"""Tiles to tensors: the one reader behind the loader, the dataset and the patches."""
+"""Windows to tensors: the one reader behind the loader, the dataset and the patches."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,26 +14,35 @@ import torch
 from gffzarr.errors import InputError, check_known
 from gffzarr.grid import Window, reach
 from gffzarr.io import DEFAULT_DISK_BYTES, DiskCache, Location
-from gffzarr.schema import LAYERS, TILE, SampleSpec
-from gffzarr.store import ChunkRead, CubeReader, Snapshot, run_reads
-from gffzarr.stream.buffers import BufferPool
-from gffzarr.stream.windows import (
-    DEFAULT_CACHE_BYTES,
-    ContextCache,
-    ContextCells,
-    Tables,
-    cut_windows,
-)
+from gffzarr.schema import LAYERS, SampleSpec
+from gffzarr.store import ChunkRead, Chunks, CubeReader, Snapshot, fetch_chunks, run_reads
+from gffzarr.stream.blocks import nearby_blocks
+from gffzarr.stream.buffers import Allocate, BufferPool
+from gffzarr.stream.context_cache import DEFAULT_CACHE_BYTES, ContextCache, ContextCells, RoiContext
+from gffzarr.stream.cutting import Contexts, Uncut, cut_windows, uncut_windows
 
 Batch = dict[str, torch.Tensor]
-Allocate = Callable[[tuple[int, ...], str], torch.Tensor]
+
+
+class UncutBatch(NamedTuple):
+    """A batch whose context windows a device has yet to cut."""
+
+    tensors: Batch
+    context: dict[str, Uncut]
+
+    def finished_on(self, device: torch.device) -> Batch:
+        moved = {
+            name: tensor.to(device, non_blocking=True) for name, tensor in self.tensors.items()
+        }
+        return moved | {name: uncut.cut_on(device) for name, uncut in self.context.items()}
 
 
 class SampleReader:
     """Reads any tiles of a store in one round of requests. Safe across threads, fork and pickle.
 
     `spec_fields` change `spec`. With `labels`, a sample also holds `floodmap`. `windows` stands in
-    for `store.tiles`: any roi, row, col, lon and lat, ROI by ROI, labelled with a batch's `index`.
+    for `store.tiles`: any roi, row, col, lon and lat, labelled with a batch's `index`. With
+    `places`, a sample also holds its `row` and `col`.
     """
 
     def __init__(
@@ -42,6 +52,7 @@ class SampleReader:
         *,
         labels: bool = True,
         windows: pd.DataFrame | None = None,
+        places: bool = False,
         context_cache_bytes: int = DEFAULT_CACHE_BYTES,
         cache_dir: Location | None = None,
         cache_bytes: int = DEFAULT_DISK_BYTES,
@@ -50,20 +61,36 @@ class SampleReader:
         check_known("option", spec_fields, [field.name for field in fields(SampleSpec)])
         given = {name: value for name, value in spec_fields.items() if value is not None}
         self.store, self.spec = store, replace(spec or SampleSpec(), **given)
-        self.layers = list(dict.fromkeys([*self.spec.inputs, *["floodmap"] * labels]))
+        self.layers = list(dict.fromkeys([*self.spec.inputs, *(["floodmap"] if labels else [])]))
         if not self.layers:
             raise InputError("A sample needs at least one input, or the labels.")
         self._fine = [name for name in self.layers if LAYERS[name].scale == "fine"]
         self._coarse = [name for name in self.layers if name not in self._fine]
         self.context_cache_bytes = context_cache_bytes
         self._disk = None if cache_dir is None else DiskCache(cache_dir, cache_bytes)
-        tiles = store.tiles if windows is None else windows
-        self._index = tiles.index.to_numpy(np.int64)
-        codes, rois = tiles["roi"].factorize()
-        self._rois, self.roi_of = rois.tolist(), codes
-        self._rowcols = tiles[["row", "col"]].to_numpy()
-        self._lon, self._lat = tiles["lon"].to_numpy(), tiles["lat"].to_numpy()
         self._by_process: dict[int, tuple[ContextCache, BufferPool]] = {}
+        self._places, self._moving = places, False
+        self._locate(store.tiles if windows is None else windows)
+
+    def _locate(self, windows: pd.DataFrame) -> None:
+        self._index = windows.index.to_numpy(np.int64)
+        codes, rois = windows["roi"].factorize()
+        self._rois, self._roi_of = rois.tolist(), codes
+        self._rowcols = windows[["row", "col"]].to_numpy()
+        self._lon, self._lat = windows["lon"].to_numpy(), windows["lat"].to_numpy()
+
+    def over(self, windows: pd.DataFrame, moving: bool = False) -> "SampleReader":
+        """A reader of other windows, whose samples hold their `row` and `col`.
+
+        If the windows are `moving` from one epoch to the next, it shares this reader's context,
+        all of which is then held.
+        """
+        reader = copy.copy(self)
+        reader._locate(windows)
+        reader._places, reader._moving = True, moving
+        if moving:
+            reader._by_process = self._by_process
+        return reader
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_by_process": {}}
@@ -80,68 +107,111 @@ class SampleReader:
         """The size of the context now held in memory."""
         return self._memory()[0].held_bytes
 
-    def select(self, fold: int, split: str, **options: Any) -> pd.DataFrame:
-        return self.store.select(fold, split, needs=self.layers, **options)
+    def nearby_blocks(self, positions: np.ndarray) -> np.ndarray:
+        return nearby_blocks(self._roi_of[positions], self._rowcols[positions])
+
+    def fetch(self, positions: np.ndarray, cancel: threading.Event | None = None) -> Chunks:
+        """The compressed chunks of these samples' fine layers."""
+        sources = {
+            source
+            for cube, window in zip(*self._windows(positions, cancel), strict=True)
+            for name in self._fine
+            if not self._is_hidden(cube, name)
+            for source in cube.window_sources(name, window)
+        }
+        return fetch_chunks(self.store.storage, sources, cancel, self._disk)
 
     def read(
         self,
         positions: Iterable[int],
         cancel: threading.Event | None = None,
-        allocate: Allocate | None = None,
+        chunks: Callable[[], Chunks] | None = None,
     ) -> Batch:
-        """The batch of these positions in `store.tiles`, or in `windows`."""
-        cache, pool = self._memory()
-        index = np.array(positions, np.int64)
-        rois = [self._rois[code] for code in self.roi_of[index]]
-        cubes = self.store.readers(rois, cancel)
-        batch = {
-            name: (allocate or pool.empty)(
-                (len(index), *self.spec.shape_of(name)), LAYERS[name].dtype
-            )
-            for name in self.layers
-        }
-        windows = [Window(row, col) for row, col in self._rowcols[index].tolist()]
-        reads: list[ChunkRead] = []
-        for name in self._fine:
-            for roi, window, out in zip(rois, windows, batch[name].numpy(), strict=True):
-                reads += self._plan_fine(cubes[roi], name, window, out.reshape(-1, TILE, TILE))
+        """The batch of these positions in `store.tiles`, or in `windows`.
 
-        def load(new: list[str]) -> dict[str, Tables]:
-            """The fine tiles travel in the same round as any context that is not yet held."""
-            plans = {(r, n): self._plan_context(cubes[r], n) for r in new for n in self._coarse}
-            pending = reads + [read for _, context in plans.values() for read in context]
-            reads.clear()
+        `chunks` gives what `fetch` would, if that has been fetched already.
+        """
+        index, allocate = np.array(positions, np.int64), self._memory()[1].empty
+        batch, contexts = self._gather(index, cancel, chunks, allocate)
+        batch |= cut_windows(contexts, self._lon[index], self._lat[index], self.spec, allocate)
+        return {name: batch.pop(name) for name in self.layers} | batch
+
+    def read_uncut(
+        self,
+        positions: Iterable[int],
+        cancel: threading.Event | None = None,
+        chunks: Callable[[], Chunks] | None = None,
+        allocate: Allocate | None = None,
+    ) -> UncutBatch:
+        """The host's part of `read`, for a GPU."""
+        index, allocate = np.array(positions, np.int64), allocate or self._memory()[1].empty
+        batch, contexts = self._gather(index, cancel, chunks, allocate)
+        lon, lat = self._lon[index], self._lat[index]
+        return UncutBatch(batch, uncut_windows(contexts, lon, lat, self.spec, allocate))
+
+    def _windows(
+        self, index: np.ndarray, cancel: threading.Event | None
+    ) -> tuple[list[CubeReader], list[Window]]:
+        rois = [self._rois[code] for code in self._roi_of[index].tolist()]
+        cubes, shape = self.store.readers(rois, cancel), self.spec.shape_yx
+        windows = [Window(row, col, *shape) for row, col in self._rowcols[index].tolist()]
+        return [cubes[roi] for roi in rois], windows
+
+    def _is_hidden(self, cube: CubeReader, name: str) -> bool:
+        """True for radar that was taken after the prediction is issued."""
+        return name == "s1" and cube.roi.lead_days < self.spec.issue_days_before
+
+    def _gather(
+        self,
+        index: np.ndarray,
+        cancel: threading.Event | None,
+        chunks: Callable[[], Chunks] | None,
+        allocate: Allocate,
+    ) -> tuple[Batch, Contexts]:
+        """Everything of a batch but its context windows, and the context to cut them from."""
+        cubes, windows = self._windows(index, cancel)
+        batch, reads = {}, []
+        for name in self._fine:
+            batch[name] = allocate((len(index), *self.spec.shape_of(name)), LAYERS[name].dtype)
+            outs = batch[name].numpy().reshape(len(index), -1, *self.spec.shape_yx)
+            for cube, window, out in zip(cubes, windows, outs, strict=True):
+                if self._is_hidden(cube, name):
+                    out[...] = np.nan
+                else:
+                    reads += cube.plan_window(name, window, out, self.spec.bands.get(name))
+        by_roi = {cube.roi.id: cube for cube in cubes}
+        # Chunks that nobody has fetched travel in the same round as context that is not yet held.
+        unfetched = [] if chunks else reads
+
+        def load(new: list[str]) -> dict[str, RoiContext]:
+            plans = {(r, n): self._plan_context(by_roi[r], n) for r in new for n in self._coarse}
+            pending = unfetched + [read for _, context in plans.values() for read in context]
+            unfetched.clear()
             run_reads(self.store.storage, pending, cancel, self._disk)
             return {
-                roi: {n: self._table(cubes[roi], n, plans.pop((roi, n))[0]) for n in self._coarse}
+                roi: {n: self._cells(by_roi[roi], n, plans.pop((roi, n))[0]) for n in self._coarse}
                 for roi in new
             }
 
-        tables = cache.get(list(cubes), load)
-        outs = {name: batch[name].numpy() for name in self._coarse}
-        lon, lat = self._lon[index], self._lat[index]
-        cut_windows([tables[roi] for roi in rois], lon, lat, self.spec, outs)
-        batch["lead_days"] = torch.tensor([cubes[roi].roi.lead_days for roi in rois])
+        held = self._memory()[0].get(list(by_roi), load)
+        if chunks:
+            fetched = chunks()
+            for read in reads:
+                read.decode(fetched[read.source])
+        batch["lead_days"] = torch.tensor([cube.roi.lead_days for cube in cubes])
         batch["index"] = torch.from_numpy(self._index[index])
-        return batch
-
-    def _plan_fine(
-        self, cube: CubeReader, name: str, window: Window, out: np.ndarray
-    ) -> list[ChunkRead]:
-        if name == "s1" and cube.roi.lead_days < self.spec.issue_days_before:
-            out[...] = np.nan
-            return []
-        return cube.plan_window(name, window, out, self.spec.bands.get(name))
+        if self._places:
+            batch["row"], batch["col"] = torch.tensor(self._rowcols[index].T.tolist())
+        return batch, {name: [held[cube.roi.id][name] for cube in cubes] for name in self._coarse}
 
     def _plan_context(self, cube: CubeReader, name: str) -> tuple[np.ndarray, list[ChunkRead]]:
         spec = self.spec
         return cube.plan_context(name, spec.bands_of(name), spec.days, spec.issue_days_before)
 
-    def _table(self, cube: CubeReader, name: str, values: np.ndarray) -> ContextCells:
-        # The tiles of an ROI are adjacent in the index.
-        code = self._rois.index(cube.roi.id)
-        tiles = slice(*np.searchsorted(self.roi_of, [code, code + 1]))
-        grid = cube.layers[name].grid
-        return ContextCells.of(
-            values, grid, reach(grid, self._lon[tiles], self._lat[tiles], self.spec)
+    def _cells(self, cube: CubeReader, name: str, values: np.ndarray) -> ContextCells:
+        """The part of a layer that the ROI's windows can reach."""
+        grid, own = cube.layers[name].grid, self._roi_of == self._rois.index(cube.roi.id)
+        part = (
+            grid.extent if self._moving else reach(grid, self._lon[own], self._lat[own], self.spec)
         )
+        return ContextCells.of(values, grid, part)

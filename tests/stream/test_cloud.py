@@ -38,7 +38,7 @@ def test_requests(store, bucket):
         assert {count for line, count in first.items() if "/era5/" in line} == {1}
         assert len(list(loader)) == 12
         second = proxy.take()[0]
-        assert len(second) == 12 * 4 and all("/fine/" in line for line in second)
+        assert len(second) == 3 * 4 and all("/fine/" in line for line in second)
 
 
 @pytest.mark.parametrize("reader", ["obstore", "s3fs"])

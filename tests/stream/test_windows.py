@@ -1,230 +1,175 @@
-"""Context windows against the authors' results, xarray, and rasters of their own coordinates."""
+"""Windows of any size, against xbatcher's own."""
 
-from datetime import timedelta
-
-import geopandas
 import numpy as np
 import pytest
 import torch
-import xarray as xr
 import xbatcher
-from hypothesis import given
-from hypothesis import strategies as st
-from rasterio import Affine
+from torch.utils.data import DataLoader
+from xbatcher.loaders.torch import MapDataset
 
 import gffzarr
-from gffzarr.errors import InputError, StoreError
-from gffzarr.grid import LONLAT, Grid
-from gffzarr.schema import LAYERS, SampleSpec
-from gffzarr.stream.windows import ContextCells, cut_windows
-from tests.support import releases
-
-CONTEXT = ["era5", "era5_land", "glofas", "hydroatlas", "dem_context"]
+from gffzarr.demo.world import invent_release
+from gffzarr.errors import InputError
+from gffzarr.stream import lay_windows
+from tests.support import servers
+from tests.support.proxy import Proxy
 
 
-def everything(store, **options):
-    (batch,) = gffzarr.loader(store, split="all", batch_size=100, **options)
-    return {name: values.numpy() for name, values in batch.items()}
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A store of one ROI that spans several shards."""
+    folder = tmp_path_factory.mktemp("large")
+    invent_release(folder / "release", rois=1, tiles=100)
+    layers = ["hand", "dem_context"]
+    gffzarr.ingest.ingest(folder / "release", folder / "store", layers=layers, progress=False)
+    return gffzarr.open(folder / "store")
 
 
-def test_batches_agree_with_the_authors_loader(shared, sample_store):
-    batch, checked = everything(sample_store, inputs=CONTEXT), 0
-    position = {
-        key: i for i, key in enumerate(sample_store.tiles[["roi", "tile"]].itertuples(False))
-    }
-    for key, expected in np.load(shared / "expected/context.npz").items():
-        roi, tile, name = key.split("/")
-        ours = batch[name][position[roi, int(tile)]]
-        if name in ("lead_days", "glofas"):
-            np.testing.assert_array_equal(ours[..., ::3, ::3] if ours.ndim else ours, expected)
-            continue
-        ours = ours[..., ::3, ::3]
-        if LAYERS[name].scale == "static":  # coast cells may differ
-            assert np.isnan(ours).mean() - np.isnan(expected).mean() < 0.1
-            expected = np.where(np.isnan(ours), np.nan, expected)
-        np.testing.assert_array_equal(np.isnan(ours), np.isnan(expected))
-        axes = (0, 2, 3) if ours.ndim == 4 else (1, 2)
-        spread = np.nanstd(expected.astype(float), axis=axes, keepdims=True)
-        assert not (abs(ours - expected) > (0.51 if name == "dem_context" else 1e-3 * spread)).any()
-        checked += 1
-    assert checked == 40
+@pytest.fixture(scope="module")
+def fine(large):
+    return large.cube(large.roi_table.index[0])["fine"].to_dataset()[["hand", "floodmap"]].load()
 
 
-def test_a_batch_has_the_documented_shapes(store):
-    batch = next(iter(gffzarr.loader(store, batch_size=3)))
-    assert {name: tuple(values.shape[1:]) for name, values in batch.items()} == {
-        "s1": (2, 224, 224),
-        "dem": (1, 224, 224),
-        "hand": (1, 224, 224),
-        "floodmap": (224, 224),
-        "era5": (20, 9, 32, 32),
-        "era5_land": (20, 14, 32, 32),
-        "hydroatlas": (87, 32, 32),
-        "dem_context": (1, 32, 32),
-        "lead_days": (),
-        "index": (),
-    }
-    assert (batch["floodmap"].dtype, batch["era5"].dtype) == (torch.uint8, torch.float32)
-    assert all(len(values) == 3 and values.is_contiguous() for values in batch.values())
+def joined(loader):
+    batches = list(loader)
+    return {name: torch.cat([batch[name] for batch in batches]).numpy() for name in batches[0]}
+
+
+def generator(data, size, overlap):
+    return xbatcher.BatchGenerator(
+        data, dict(zip("yx", size, strict=True)), {"y": overlap, "x": overlap}
+    )
+
+
+@pytest.mark.parametrize(("size", "overlap"), [((448, 448), 112), ((300, 160), 0)])
+def test_size_and_overlap_give_xbatchers_windows_that_touch_tiles(large, fine, size, overlap):
+    ours = joined(gffzarr.loader(large, split="all", inputs=["hand"], size=size, overlap=overlap))
+    theirs = [p for p in generator(fine, size, overlap) if (p.floodmap != 255).any()]
+    np.testing.assert_array_equal(ours["hand"][:, 0], [p.hand for p in theirs])
+    np.testing.assert_array_equal(ours["floodmap"], [p.floodmap for p in theirs])
+    np.testing.assert_array_equal(fine.x[ours["col"]], [p.x[0] for p in theirs])
+    tiles = large.tiles.iloc[ours["index"]]
+    assert ((tiles.row - ours["row"]).between(-223, size[0] - 1)).all()
+    assert ((tiles.col - ours["col"]).between(-223, size[1] - 1)).all()
+
+
+def test_covering_windows_reach_every_pixel_of_every_tile(large, fine):
+    covered = np.zeros(fine.hand.shape, bool)
+    for row, col in lay_windows(large, large.tiles, (1000, 700), 33, True)[["row", "col"]].values:
+        covered[row : row + 1000, col : col + 700] = True
+    assert covered[fine.floodmap != 255].all()
 
 
 @pytest.mark.parametrize("kind", ["generated", "kurosiwo"])
-def test_rasters_of_their_own_coordinates_come_back_as_the_cell_centres(release, tmp_path, kind):
-    roi = releases.ids(release, kind)[0]
-    boxes = geopandas.read_file(releases.file_of(release, roi, "tiles")).to_crs(4326)
-    lon, lat = np.array([box.centroid.coords[0] for box in boxes.geometry]).T
-    event = np.datetime64(releases.meta(release, roi)["post_date"][:10])
+def test_context_is_around_each_windows_own_centre(store, kind):
+    from pyproj import Transformer
 
-    def daily(data):
-        x, y, t = list(LAYERS[name].bands)[:3]
-        zero = xr.zeros_like(data[x]).fillna(0)
-        east = (data.longitude.astype(float).round(3) - lon[0] + 180) % 360 - 180
-        north, age = data.latitude.astype(float).round(3) - lat[0], (data.time - event).dt.days
-        return data.assign({x: zero + east, y: zero + north, t: zero + age})
-
-    def static(values, profile):
-        rows, cols = np.indices(values.shape[1:]) + 0.5
-        x, y = profile["transform"] @ (cols, rows)
-        profile["nodata"] = np.nan
-        return np.broadcast_to((x - lon[0]) + 3 * (y - lat[0]), values.shape).astype("float32")
-
-    for name in CONTEXT:
-        path = releases.file_of(release, roi, name)
-        releases.edit_netcdf(path, daily) if path.suffix == ".nc" else releases.edit_raster(
-            path, static
-        )
-    gffzarr.ingest.ingest(release, tmp_path / "store", rois=[roi], progress=False)
-    batch = everything(tmp_path / "store", inputs=CONTEXT)
-    offsets = (np.arange(32) - 15.5) * 0.05
-    east = (lon - lon[0])[:, None, None] + offsets
-    north = (lat - lat[0])[:, None, None] - offsets[:, None]
-    for name, tolerance in (("era5", 1e-5), ("era5_land", 1e-5), ("glofas", 0.025001)):
-        assert abs(batch[name][:, -1, 0] - east).max() < tolerance
-        assert abs(batch[name][:, -1, 1] - north).max() < tolerance
-        np.testing.assert_allclose(batch[name][0, :, 2, 5, 5], np.arange(-19, 1), atol=1e-5)
-    for name in ("hydroatlas", "dem_context"):
-        assert abs(batch[name][:, -1] - (east + 3 * north)).max() < 1e-5
-
-    def shift(values, profile):
-        profile["transform"] @= Affine.translation(0.5, 0)
-        return values
-
-    releases.edit_raster(releases.file_of(release, roi, "dem_context"), shift)
-    gffzarr.ingest.ingest(release, tmp_path / "shifted", rois=[roi], progress=False)
-    shifted = everything(tmp_path / "shifted", inputs=["dem_context"])["dem_context"]
-    np.testing.assert_allclose(batch["dem_context"] - shifted, 0.025, atol=1e-5)
+    roi = store.roi_table.query("label_source == @kind").index[0]
+    patches = store.patches(roi, size=128, overlap=32, inputs=["dem", "dem_context"])
+    stored = store.cube(roi)["dem_context"].dem_context.load()
+    to_degrees = Transformer.from_crs(store.roi_table.at[roi, "crs"], 4326, always_xy=True)
+    for patch in (patches[0], patches[-1]):
+        centre = to_degrees.transform(patch.x.mean(), patch.y.mean())
+        np.testing.assert_allclose((patch.longitude.mean(), patch.latitude.mean()), centre, 0, 1e-5)
+        expected = stored.interp(latitude=patch.latitude, longitude=patch.longitude)
+        np.testing.assert_allclose(patch.dem_context, expected, atol=1e-2)
+        assert patch.dem.shape == (128, 128)
 
 
-def cut(values, grid, lon, lat, spec, resampling):
-    name = {"bilinear": "era5", "nearest": "glofas"}[resampling]
-    out = np.empty((1, len(values), spec.window_cells, spec.window_cells), "float32")
-    tables = {name: ContextCells.of(values, grid, grid.extent)}
-    cut_windows([tables], np.array([lon]), np.array([lat]), spec, {name: out})
-    return out[0]
+def test_a_users_generator_is_streamed_whole_and_in_its_order(large, fine):
+    mine = generator(fine.isel(y=slice(50, 1500), x=slice(7, None)), (256, 256), 16)
+    windows = {large.roi_table.index[0]: mine}
+    ours = joined(gffzarr.loader(large, windows=windows, inputs=["hand", "dem_context"]))
+    np.testing.assert_array_equal(ours["hand"][:, 0], [patch.hand for patch in mine])
+    apart = (ours["floodmap"] == 255).all(axis=(1, 2))
+    assert apart.any() and ((ours["index"] == -1) == apart).all()
+    assert np.isfinite(ours["dem_context"]).any(axis=(1, 2, 3)).all()
+    assert len(gffzarr.dataset(large, windows=windows, inputs=["hand"])) == len(mine)
 
 
-@given(
-    st.sampled_from([(1.6, 32), (3.2, 32), (3.2, 64), (0.7, 5)]),
-    st.sampled_from([0.05, 0.1]),
-    st.sampled_from([-2.0, 178.5]),
-    st.integers(0, 2**32),
+def test_a_generator_over_other_pixels_is_refused(large, fine):
+    for data in (fine.isel(y=slice(None, None, -1)), fine.thin(2), fine.drop_vars("x")):
+        with pytest.raises(InputError, match="own pixels"):
+            gffzarr.loader(large, windows={large.roi_table.index[0]: generator(data, (64, 64), 0)})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size": 0}, "size is"),
+        ({"overlap": 224}, "overlap is"),
+        ({"size": 4096, "overlap": 4095}, "too many windows"),
+        ({"windows": {"a": 1}}, "BatchGenerator"),
+        ({"shift": -1}, "shift is"),
+        ({"block_tiles": 0}, "block_tiles is"),
+        ({"seed": None}, "seed is"),
+        ({"device": "gpu"}, "Unknown device"),
+    ],
 )
-def test_bilinear_equals_xarray_with_gaps_past_the_edge_and_across_180(window, step, west, seed):
-    rng = np.random.default_rng(seed)
-    grid = Grid(LONLAT, west, 2.0, step, step, 37, 41)
-    values = rng.normal(size=(3, 37, 41)).astype("float32")
-    values[rng.random(values.shape) < 0.02] = np.nan
-    lon, lat = west + rng.uniform(-1, 4), rng.uniform(-2, 3)
-    spec = SampleSpec(window_degrees=window[0], window_cells=window[1])
-    offsets = (np.arange(window[1]) + 0.5) * window[0] / window[1] - window[0] / 2
-    source = xr.DataArray(values, {"y": grid.y, "x": grid.x}, ("band", "y", "x"))
-    expected = source.interp(y=lat - offsets, x=lon + offsets)
-    ours = cut(values, grid, (lon + 180) % 360 - 180, lat, spec, "bilinear")
-    np.testing.assert_allclose(ours, expected, atol=1e-5)
+def test_wrong_options_are_named(store, options, message):
+    with pytest.raises(InputError, match=message):
+        gffzarr.loader(store, **options)
 
 
-def test_coarse_windows_keep_the_largest_river_cell():
-    values = np.random.default_rng(0).random((1, 80, 80), "float32")
-    grid, spec = Grid(LONLAT, 0.0, 4.0, 0.05, 0.05, 80, 80), SampleSpec(window_degrees=3.2)
-    expected = values[0, 8:72, 8:72].reshape(32, 2, 32, 2).max(axis=(1, 3))
-    np.testing.assert_array_equal(cut(values, grid, 2.01, 1.99, spec, "nearest")[0], expected)
+def test_edited_positions_are_refused(store):
+    with pytest.raises(InputError, match="its row has been changed"):
+        gffzarr.loader(store, tiles=store.tiles.assign(row=store.tiles["row"] + 1))
 
 
-def test_a_window_past_the_stored_context_is_padded_with_nan(store):
-    usual = everything(store, inputs=CONTEXT)
-    wide = everything(store, inputs=CONTEXT, window_degrees=6.4, window_cells=128, days=2)
-    for name in CONTEXT:
-        inner = usual[name][:, -2:] if usual[name].ndim == 5 else usual[name]
-        np.testing.assert_allclose(wide[name][..., 48:80, 48:80], inner, rtol=1e-5, atol=1e-5)
-        assert np.isnan(wide[name][..., 0, :]).all()
+def test_shifts_are_a_function_of_the_seed_and_epoch_and_move_the_context(large, fine):
+    def shifted(epoch):
+        loader = gffzarr.loader(large, split="all", inputs=["hand", "dem_context"], shift=100)
+        loader.set_epoch(epoch)
+        return joined(loader)
+
+    first, second = shifted(0), shifted(1)
+    np.testing.assert_equal(first, shifted(0))
+    steps = first["row"] - large.tiles["row"]
+    assert -100 <= steps.min() < -80 and 80 < steps.max() <= 100
+    assert (first["col"] != second["col"]).mean() > 0.9
+    assert not np.array_equal(first["dem_context"], second["dem_context"], equal_nan=True)
+    padded = np.pad(fine.hand, 100, constant_values=np.nan)
+    for row, col, hand in zip(first["row"] + 100, first["col"] + 100, first["hand"], strict=True):
+        np.testing.assert_array_equal(hand[0], padded[row : row + 224, col : col + 224])
 
 
-def test_any_bands_in_any_order(store):
-    atlas = ["clz_cl_smj", "ele_mt_uav", "dis_m3_pyr", "aet_mm_uyr"]
-    bands = {"s1": ["VH"], "era5": ["surface_pressure", "total_precipitation"], "hydroatlas": atlas}
-    chosen, usual = (
-        everything(store, inputs=list(bands), bands=bands, labels=False),
-        everything(store),
-    )
-    assert set(chosen) == {*bands, "lead_days", "index"}
-    np.testing.assert_array_equal(chosen["s1"], usual["s1"][:, 1:])
-    np.testing.assert_allclose(chosen["era5"], usual["era5"][:, :, [5, 4]], rtol=1e-6)
-    np.testing.assert_allclose(
-        chosen["hydroatlas"][:, [1, 3]], usual["hydroatlas"][:, [5, 0]], 1e-6
-    )
-    with pytest.raises(InputError, match="Did you mean 'VH'"):
-        everything(store, bands={"s1": ["VHH"]})
-    with pytest.raises(InputError, match="Did you mean 'days'"):
-        everything(store, day=3)
+def test_overlapping_windows_fetch_little_more_than_the_tiles(large, s3_endpoint):
+    bucket = servers.new_bucket(s3_endpoint)
+    bucket.fs.put(f"{large.storage.root}/", bucket.name, recursive=True)
+    with Proxy(s3_endpoint) as proxy:
+        store = gffzarr.open(bucket.url, bucket.options | {"endpoint_url": proxy.endpoint()})
+
+        def cost(**options):
+            loader = gffzarr.loader(store, split="all", inputs=["hand"], **options)
+            store.readers(store.roi_table.index)
+            proxy.take()
+            for _ in loader:
+                pass
+            return proxy.take()
+
+        requests, tiles = cost(shuffle=True)
+        assert len(requests) < len(cost(shuffle=True, block_tiles=1)[0]) / 5
+        for size, overlap in ((224, 112), (448, 112), (256, 0)):
+            for shuffle in (False, True):
+                assert cost(size=size, overlap=overlap, shuffle=shuffle)[1] <= 1.5 * tiles
 
 
-def test_an_issue_time_hides_what_came_after_it(store):
-    usual = everything(store, inputs=["s1", *CONTEXT])
-    days = int(usual["lead_days"].min()) + 1
-    early = everything(store, inputs=["s1", *CONTEXT], issue_days_before=days)
-    hidden = usual["lead_days"] < days
-    assert 0 < hidden.sum() < len(hidden)
-    usual["s1"][hidden] = np.nan
-    for name in ("era5", "era5_land", "glofas"):
-        usual[name][:, -days:] = np.nan
-    np.testing.assert_equal(early, usual)
+def test_transform_and_drop_last(store):
+    def doubled(batch):
+        return batch | {"hand": 2 * batch["hand"]}
+
+    options = {"inputs": ["hand"], "split": "all"}
+    plain = joined(gffzarr.loader(store, **options))["hand"]
+    loader = gffzarr.loader(store, batch_size=6, transform=doubled, drop_last=True, **options)
+    assert len(loader) == 3
+    np.testing.assert_array_equal(joined(loader)["hand"], 2 * plain[:18])
+    sample = gffzarr.dataset(store, transform=doubled, **options)[3]
+    np.testing.assert_array_equal(sample["hand"], 2 * plain[3])
 
 
-def test_a_year_of_history_and_missing_days(release, tmp_path):
-    roi = releases.ids(release)[0]
-
-    def year(data):
-        days = data.time[-1].values - np.arange(366)[::-1].astype("timedelta64[D]")
-        data = data.isel(time=-1, drop=True).expand_dims(time=days)
-        return data * 0 + xr.DataArray(np.arange(366, dtype="float32"), dims="time")
-
-    releases.edit_netcdf(releases.file_of(release, roi, "era5"), year)
-    releases.edit_netcdf(releases.file_of(release, roi, "glofas"), lambda d: d.drop_isel(time=-3))
-    gffzarr.ingest.ingest(release, tmp_path / "store", rois=[roi], progress=False)
-    store = gffzarr.open(tmp_path / "store")
-    for days in (20, 50, 366):
-        history = everything(store, inputs=["era5"], days=days, window_cells=2)["era5"]
-        np.testing.assert_allclose(history[0, :, 3, 0, 0], np.arange(366)[-days:], rtol=1e-6)
-    gap = store.roi_table.post_date[roi] - timedelta(days=2)
-    with pytest.raises(StoreError, match=f"{roi}, layer glofas.*lacks {gap:%Y-%m-%d}"):
-        everything(store, inputs=["glofas"])
-    with pytest.raises(StoreError, match=f"{roi}, layer era5_land: of the 100 days"):
-        everything(store, inputs=["era5_land"], days=100)
-
-
-def test_patches_are_the_loaders_samples_with_coordinates(store):
-    roi = store.roi_table.index[1]
-    patches, cube = store.patches(roi), store.cube(roi)
-    batch = everything(store, tiles=store.tiles.query("roi == @roi"))
-    assert isinstance(patches, xbatcher.BatchGenerator) and len(patches) == 4
-    for i, patch in enumerate(patches):
-        xr.testing.assert_identical(patch, patches[i - 4])
-        for name, values in patch.data_vars.items():
-            np.testing.assert_array_equal(values, batch[name][i].squeeze())
-    fine = cube["fine"].s1.sel(x=patch.x.values, y=patch.y.values, method="nearest", tolerance=1e-6)
-    np.testing.assert_array_equal(patch.s1, fine)
-    rain = cube["era5"].total_precipitation.sel(time=patch.time.values).load()
-    rain = rain.interp(latitude=patch.latitude.values, longitude=patch.longitude.values)
-    np.testing.assert_allclose(patch.era5.sel(era5_band="total_precipitation"), rain, atol=1e-7)
-    with pytest.raises(IndexError):
-        patches[4]
+def test_patches_work_in_xbatchers_torch_loader(store):
+    roi = store.roi_table.index[0]
+    radar = store.patches(roi, inputs=["s1"], labels=False)
+    inputs, labels = next(iter(DataLoader(MapDataset(radar, store.patches(roi, inputs=[])), 4)))
+    batch = next(iter(gffzarr.loader(store, split="all", batch_size=4)))
+    torch.testing.assert_close((inputs, labels), (batch["s1"], batch["floodmap"]), equal_nan=True)

@@ -1,0 +1,93 @@
+"""Context in memory, fetched once for each ROI."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from gffzarr.grid import Grid, Window
+
+# 300 ROIs that are each 25,000 pixels a side take under half of this with every input.
+DEFAULT_CACHE_BYTES = 4 * 2**30
+
+
+class ContextCells(NamedTuple):
+    """A context layer as one row for each cell, and a last row of NaN for cells outside it.
+
+    A row holds all days and bands, so resampling is a sum of a few contiguous rows.
+    """
+
+    grid: Grid
+    rows: torch.Tensor
+
+    @classmethod
+    def of(cls, values: np.ndarray, grid: Grid, part: Window) -> "ContextCells":
+        planes = values.reshape(-1, *grid.shape)[:, *part.slices]
+        rows = np.empty((part.height * part.width + 1, len(planes)), np.float32)
+        cv2.transpose(planes.reshape(len(planes), -1), rows[:-1])
+        rows[-1] = np.nan
+        return cls(grid.crop(part), torch.from_numpy(rows))
+
+
+# An ROI's context by layer.
+RoiContext = dict[str, ContextCells]
+
+
+class ContextCache:
+    """Context by ROI, within a budget of bytes. Threads that want the same ROI load it once."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.limit_bytes, self.held_bytes = limit_bytes, 0
+        self._held: OrderedDict[str, RoiContext] = OrderedDict()
+        self._loading: dict[str, Future[RoiContext]] = {}
+        self._lock = threading.Lock()
+
+    def get(
+        self, rois: Sequence[str], load: Callable[[list[str]], Mapping[str, RoiContext]]
+    ) -> dict[str, RoiContext]:
+        """`load` is called first, even with nothing to load, and before any wait for a thread."""
+        found, theirs, mine = {}, {}, {}
+        with self._lock:
+            for roi in rois:
+                if roi in self._held:
+                    self._held.move_to_end(roi)
+                    found[roi] = self._held[roi]
+                elif roi in self._loading:
+                    theirs[roi] = self._loading[roi]
+                else:
+                    mine[roi] = self._loading[roi] = Future()
+        try:
+            found |= load(list(mine))
+        finally:
+            self._settle(mine, found)
+        for roi, future in theirs.items():
+            try:
+                found[roi] = future.result()
+            except CancelledError:
+                # That thread failed, perhaps over another ROI, so its error is not this batch's.
+                found |= load([roi])
+        return found
+
+    def _settle(
+        self, futures: Mapping[str, Future[RoiContext]], found: Mapping[str, RoiContext]
+    ) -> None:
+        with self._lock:
+            for roi, future in futures.items():
+                del self._loading[roi]
+                if roi not in found:
+                    future.cancel()
+                    continue
+                future.set_result(found[roi])
+                self._held[roi] = found[roi]
+                self.held_bytes += _size(found[roi])
+            while self._held and self.held_bytes > self.limit_bytes:
+                self.held_bytes -= _size(self._held.popitem(last=False)[1])
+
+
+def _size(context: RoiContext) -> int:
+    return sum(layer.rows.nbytes for layer in context.values())
