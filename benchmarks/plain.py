@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from gffzarr.models.blocks import ReflectedConv, Unit
 from gffzarr.models.platform import TwoLevel
-from gffzarr.schema import TILE, SampleSpec
+from gffzarr.schema import SampleSpec
 
 
 class PlainTwoLevel(TwoLevel):
@@ -21,7 +21,7 @@ class PlainTwoLevel(TwoLevel):
         return self._convolved(daily=parts["daily"], static=statics)
 
     def join_local(self, fine: Any, features: Any) -> Tensor:
-        spread = functional.interpolate(features, fine.shape[-1], mode="nearest-exact")
+        spread = functional.interpolate(features, fine.shape[-2:], mode="nearest-exact")
         return self._convolved(fine=fine, context=spread)
 
     def _convolved(self, **parts: Tensor) -> Tensor:
@@ -55,6 +55,6 @@ def invent_batch(spec: SampleSpec, size: int, device: torch.device | str) -> dic
     batch = {
         name: torch.randn(size, *spec.shape_of(name), generator=random) for name in spec.inputs
     }
-    batch["floodmap"] = torch.randint(3, (size, TILE, TILE), generator=random, dtype=torch.uint8)
+    batch["floodmap"] = torch.randint(3, (size, *spec.shape_yx), generator=random).byte()
     batch["lead_days"] = batch["index"] = torch.arange(size)
     return {name: tensor.to(device) for name, tensor in batch.items()}

@@ -1,7 +1,14 @@
+from .imported import ImportedModel as ImportedModel
+from .imported import is_import_path as is_import_path
+from .imported import resolve as resolve
 from .logistic import Logistic as Logistic
+from .logits import checked_logits as checked_logits
+from .logits import water_margin as water_margin
 from .normalise import Normalise as Normalise
 from .platform import Baseline as Baseline
 from .registry import BACKBONES as BACKBONES
 from .registry import NAMES as NAMES
 from .registry import build as build
+from .registry import build_sized as build_sized
 from .registry import resolve_sizes as resolve_sizes
+from .scaling import scales_of as scales_of

@@ -24,13 +24,14 @@ def channels_last(frames: Tensor) -> Tensor:
 
 def pad_to(frames: Tensor, step: int, least: int = 0) -> Tensor:
     """Repeat the south and east edges until a side is a multiple of `step`, and `least` or more."""
-    size = frames.shape[-1]
-    extra = max(-size % step, least - size)
-    return functional.pad(frames, (0, extra, 0, extra), mode="replicate") if extra else frames
+    south, east = (max(-side % step, least - side) for side in frames.shape[-2:])
+    if not (south or east):
+        return frames
+    return functional.pad(frames, (0, east, 0, south), mode="replicate")
 
 
-def crop_to(frames: Tensor, size: int) -> Tensor:
-    return frames if frames.shape[-1] == size else frames[..., :size, :size]
+def crop_to(frames: Tensor, shape_yx: torch.Size) -> Tensor:
+    return frames if frames.shape[-2:] == shape_yx else frames[..., : shape_yx[0], : shape_yx[1]]
 
 
 def mean_over_days(frames: Tensor, samples: int) -> Tensor:

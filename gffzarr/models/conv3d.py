@@ -68,7 +68,7 @@ class VolumeUNet(Network):
         self.head = nn.Conv2d(width, outputs, 3, padding=1)
 
     def forward(self, frames: Tensor, lead: Tensor) -> Tensor:
-        size = frames.shape[-1]
+        size = frames.shape[-2:]
         frames = pad_to(frames, 2**_LEVELS)
         if self.extra_days:
             series = frames.unflatten(0, (-1, self.days))

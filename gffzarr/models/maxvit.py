@@ -69,12 +69,11 @@ class Attention(nn.Module):
         self.register_buffer("offsets", places[:, None] - places + places[-1], persistent=False)
 
     def forward(self, frames: Tensor, lead: Tensor) -> Tensor:
-        samples, width, size, _ = frames.shape
-        count = size // self.window
-        axis = (self.window, count) if self.spread else (count, self.window)
+        width = frames.shape[1]
+        split = (self.window, -1) if self.spread else (-1, self.window)
         order = (0, 2, 4, 1, 3, 5) if self.spread else (0, 1, 3, 2, 4, 5)
         pixels = self.film(self.norm(frames), lead).permute(0, 2, 3, 1)
-        groups = pixels.reshape(samples, *axis, *axis, width).permute(order)
+        groups = pixels.unflatten(2, split).unflatten(1, split).permute(order)
         tokens = self.project(groups.reshape(-1, self.window**2, width))
         query, key, value = (
             part.transpose(1, 2) for part in tokens.unflatten(-1, (3, self.heads, -1)).unbind(2)
@@ -112,8 +111,8 @@ class MaxViTNetwork(Network):
         self.head = nn.Conv2d(width, outputs, 1)
 
     def forward(self, frames: Tensor, lead: Tensor) -> Tensor:
-        size = frames.shape[-1]
-        frames = self.stack(channels_last(frames.reshape(len(lead), -1, size, size)))
+        size = frames.shape[-2:]
+        frames = self.stack(channels_last(frames.reshape(len(lead), -1, *size)))
         frames = pad_to(frames, 2**_LEVELS * self.window)
         skips = []
         for encoder in self.encoders:

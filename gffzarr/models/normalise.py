@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gffzarr.errors import InputError, some
+from gffzarr.models.scaling import scales_of
 from gffzarr.schema import WITHHELD, SampleSpec
 
 if TYPE_CHECKING:
@@ -17,15 +18,23 @@ if TYPE_CHECKING:
 _CONSTANT = 1e-6
 
 
+class Standardised(dict[str, Tensor]):
+    """A batch that a `Normalise` has made, so that a second one can refuse it."""
+
+
 class Normalise(nn.Module):
     """Maps a batch to one whose inputs are standardised per band, with 0 where data is missing.
 
     `statistics` is `store.statistics(fold)`; without it the mean is 0 and the deviation 1.
+    `scaling`, such as {"s1": "db"}, puts some inputs on another scale instead.
     Entries of the batch that `spec` does not name pass through unchanged.
     """
 
     def __init__(
-        self, statistics: "pd.DataFrame | None" = None, spec: SampleSpec | None = None
+        self,
+        statistics: "pd.DataFrame | None" = None,
+        spec: SampleSpec | None = None,
+        scaling: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.spec = spec or SampleSpec()
@@ -34,8 +43,27 @@ class Normalise(nn.Module):
             bands = len(self.spec.bands_of(name))
             self.register_buffer(f"{name}_mean", torch.zeros(bands, 1, 1))
             self.register_buffer(f"{name}_std", torch.ones(bands, 1, 1))
+        self.set_scaling(scaling or {})
         if statistics is not None:
             self.set_statistics(statistics)
+
+    @property
+    def changes_values(self) -> bool:
+        """False if this has neither statistics nor scaling, and so only fills what is missing."""
+        moments = map(self._moments, self.inputs)
+        return any(self._scales.values()) or any(m.any() or (s != 1).any() for m, s in moments)
+
+    def set_scaling(self, scaling: Mapping[str, str]) -> None:
+        """Layers and bands that the spec lacks are passed over, so one scaling suits any inputs."""
+        scales = scales_of(scaling)
+        self._scales = {
+            name: [
+                (position, scales[name][band])
+                for position, band in enumerate(self.spec.bands_of(name))
+                if band in scales.get(name, ())
+            ]
+            for name in self.inputs
+        }
 
     def set_statistics(self, statistics: "pd.DataFrame") -> None:
         for name in self.inputs:
@@ -53,7 +81,7 @@ class Normalise(nn.Module):
                 buffer.copy_(torch.tensor(values).view(-1, 1, 1))
 
     def describe(self) -> dict[str, dict[str, dict[str, float]]]:
-        """What is subtracted and divided by, for each layer and band."""
+        """The mean and deviation of each layer and band, in physical units."""
         return {
             name: {
                 band: {"mean": float(mean), "std": float(std)}
@@ -65,6 +93,12 @@ class Normalise(nn.Module):
         }
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        compiling = torch.compiler.is_compiling()
+        if not compiling and isinstance(batch, Standardised) and self.changes_values:
+            raise InputError(
+                "This batch would be normalised twice. A gffzarr model normalises by itself, so "
+                "give it the loader's batch as it comes."
+            )
         result = dict(batch)
         for name in self.inputs:
             if name not in batch:
@@ -75,8 +109,11 @@ class Normalise(nn.Module):
                     f"The batch has {batch[name].shape[-3]} bands of {name} and the model takes "
                     f"{len(mean)}; give the loader spec=model.spec."
                 )
-            result[name] = (batch[name] - mean).div_(std).nan_to_num_(0.0, 0.0, 0.0)
-        return result
+            values = (batch[name] - mean).div_(std)
+            for position, scale in self._scales[name]:
+                values[..., position, :, :] = scale(batch[name][..., position, :, :])
+            result[name] = values.nan_to_num_(0.0, 0.0, 0.0)
+        return result if compiling else Standardised(result)
 
     def _moments(self, name: str) -> tuple[Tensor, Tensor]:
         return self.get_buffer(f"{name}_mean"), self.get_buffer(f"{name}_std")

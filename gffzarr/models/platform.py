@@ -12,7 +12,7 @@ from torch.nn import functional
 from gffzarr.errors import InputError
 from gffzarr.models.blocks import LEAD_WIDTH, channels_last
 from gffzarr.models.normalise import Normalise
-from gffzarr.schema import HISTORY_DAYS, LAYERS, TILE, WITHHELD, SampleSpec
+from gffzarr.schema import HISTORY_DAYS, LAYERS, WITHHELD, SampleSpec
 
 _ATLAS_WIDTH = 16
 _LARGEST_SIZE = 1024
@@ -52,8 +52,6 @@ class Backbone(ABC):
                 )
             if name.endswith("width") and value % 4:
                 raise InputError(f"{name} is a multiple of 4, not {value}.")
-        if TILE % self.stride:
-            raise InputError(f"stride divides {TILE}, as 1, 2 and 4 do; {self.stride} does not.")
 
     @property
     def context_features(self) -> int:
@@ -94,6 +92,12 @@ class TwoLevel(Baseline):
 
     def __init__(self, spec: SampleSpec, backbone: Backbone) -> None:
         super().__init__(spec, ("fine", "daily", "static"))
+        for side in spec.shape_yx:
+            if side % backbone.stride:
+                raise InputError(
+                    f"This model needs a stride that divides {side}, the side of a sample, and "
+                    f"{backbone.stride} does not. Change the size or the stride."
+                )
         self.days = self.spec.days if self.inputs_of("daily") else 1
         self.stride = backbone.stride
         self.lead = nn.Embedding(HISTORY_DAYS + 1, LEAD_WIDTH)
@@ -137,7 +141,9 @@ class TwoLevel(Baseline):
         if self.context is not None:
             features = self.context(self.join_context(parts, len(lead)), lead)
         logits = self.local(self.join_local(fine, features), lead)
-        return functional.interpolate(logits, TILE, mode="bilinear") if self.stride > 1 else logits
+        if self.stride > 1:
+            return functional.interpolate(logits, self.spec.shape_yx, mode="bilinear")
+        return logits
 
     def join_context(self, parts: Mapping[str, Tensor], samples: int) -> Tensor:
         """The context network's frames, from the daily and the static channels."""
@@ -152,15 +158,15 @@ class TwoLevel(Baseline):
         frames: Any = None if fine is None else self.project["fine"](channels_last(fine))
         if features is None:
             return frames
-        coarse, size = self.project["context"](features), TILE // self.stride
-        factor, rest = divmod(size, coarse.shape[-1])
-        if frames is None or rest:
-            spread = functional.interpolate(coarse, size, mode="nearest-exact")
+        coarse, cells = self.project["context"](features), self.spec.window_cells
+        height, width = (side // self.stride for side in self.spec.shape_yx)
+        if frames is None or height % cells or width % cells:
+            spread = functional.interpolate(coarse, (height, width), mode="nearest-exact")
             return spread if frames is None else frames + spread
         # By a whole factor, nearest upsampling is a broadcast, whose gradient is a plain sum.
-        squares = frames.permute(0, 2, 3, 1).unflatten(2, (-1, factor)).unflatten(1, (-1, factor))
+        squares = frames.permute(0, 2, 3, 1).unflatten(2, (cells, -1)).unflatten(1, (cells, -1))
         squares = squares + coarse.permute(0, 2, 3, 1)[:, :, None, :, None]
-        return squares.reshape(len(frames), size, size, -1).permute(0, 3, 1, 2)
+        return squares.reshape(len(frames), height, width, -1).permute(0, 3, 1, 2)
 
     def _stacked(
         self, scale: str, raw: Mapping[str, Tensor], inputs: Mapping[str, Tensor]

@@ -1,5 +1,6 @@
 """Models by name."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any
 
@@ -45,22 +46,28 @@ def build(
     name: str,
     spec: SampleSpec | None = None,
     statistics: "pd.DataFrame | None" = None,
+    scaling: Mapping[str, str] | None = None,
     **sizes: Any,
 ) -> Baseline:
     """An untrained model for samples of `spec`, normalised by `store.statistics(fold)`.
 
     `name` is one of `NAMES`, or `package.module:factory`, which is imported and called.
+    `scaling`, such as {"s1": "db"}, puts some inputs on another scale.
     """
-    sizes = resolve_sizes(name, **sizes)
-    spec = spec or SampleSpec()
-    model: Baseline
-    if name in NAMES:
-        model = TwoLevel(spec, BACKBONES[name](**sizes)) if name in BACKBONES else Logistic(spec)
-        for parameter in model.parameters():
-            if layout := _CHANNELS_LAST.get(parameter.ndim):
-                parameter.data = parameter.data.to(memory_format=layout)
-    else:
-        model = ImportedModel(name, spec, sizes)
+    model = build_sized(name, spec or SampleSpec(), sizes)
+    model.normalise.set_scaling(scaling or {})
     if statistics is not None:
         model.normalise.set_statistics(statistics)
+    return model
+
+
+def build_sized(name: str, spec: SampleSpec, sizes: Mapping[str, Any]) -> Baseline:
+    """An untrained model without statistics. A user's own may have sizes of any name."""
+    sizes = resolve_sizes(name, **sizes)
+    if name not in NAMES:
+        return ImportedModel(name, spec, sizes)
+    model = TwoLevel(spec, BACKBONES[name](**sizes)) if name in BACKBONES else Logistic(spec)
+    for parameter in model.parameters():
+        if layout := _CHANNELS_LAST.get(parameter.ndim):
+            parameter.data = parameter.data.to(memory_format=layout)
     return model

@@ -32,7 +32,7 @@ class SequenceUNet(Network):
         self.head = head
 
     def forward(self, frames: Tensor, lead: Tensor) -> Tensor:
-        size = frames.shape[-1]
+        size = frames.shape[-2:]
         # Every level must halve exactly, and the coarsest needs two cells a side to be normalised.
         step = 2 ** len(self.downs)
         levels = [self.entry(pad_to(frames, step, least=2 * step), lead)]

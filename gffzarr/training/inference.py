@@ -55,8 +55,7 @@ def margins(
     with _evaluating(model, runtime.device), closing(batches):
         for (roi, _), batch in zip(plan, batches, strict=True):
             with torch.no_grad():
-                logits = runtime.logits(model, batch)
-            margin = logits[:, 1] - logits[:, 0]
+                margin = runtime.margin(model, batch, spec.shape_yx)
             if margin.isnan().any():
                 raise GffError(
                     f"The model gives NaN for ROI {roi}. Batches are NaN where data is missing; "

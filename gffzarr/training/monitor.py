@@ -17,6 +17,8 @@ from torch import Tensor
 from gffzarr.io import Storage
 
 Batch = Mapping[str, Tensor]
+# Called with scalars by name and the step, as `wandb.log` and `mlflow.log_metrics` are.
+Logger = Callable[[dict[str, float], int], object]
 
 
 class Meter:

@@ -33,7 +33,7 @@ CHANNEL_WEIGHTS = "channel_weights.csv"
 class Run:
     def __init__(self, storage: Storage, record: Mapping[str, Any]) -> None:
         self.storage, self.record = storage, record
-        self.settings = Settings.load(record["settings"])
+        self.settings = Settings.recorded(record["settings"])
 
     def __repr__(self) -> str:
         return f"Run({str(self.storage)!r})"
@@ -108,7 +108,7 @@ class Run:
                 f"The run at {self.storage} has no {MODEL} yet. Run train again to finish an epoch."
             ) from error
         with torch.random.fork_rng(devices=[]):
-            model = models.build(settings.model, settings.spec, **settings.sizes)
+            model = settings.build_model()
         self.load_weights(model, self._parse(MODEL, data), MODEL)
         return model.eval(), digest(data)
 

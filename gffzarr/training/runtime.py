@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gffzarr.errors import InputError, check_known
+from gffzarr.errors import check_known
+from gffzarr.models import checked_logits, water_margin
 from gffzarr.schema import TILE, WITHHELD
 from gffzarr.stream import choose_device
 from gffzarr.training.settings import Precision
@@ -31,16 +32,20 @@ class Runtime:
             return cls(found, precision == "bfloat16")
         return cls(found, found.type == "cuda" and torch.cuda.get_device_capability(found)[0] >= 8)
 
-    def logits(self, model: Model, batch: Mapping[str, Tensor]) -> Tensor:
-        """The one place where training and prediction call a model."""
+    def logits(
+        self, model: Model, batch: Mapping[str, Tensor], shape_yx: tuple[int, int] = (TILE, TILE)
+    ) -> Tensor:
+        """The one place where training and prediction call a model. It gives [B, 1 to 3, y, x]."""
         inputs = {name: value for name, value in batch.items() if name not in WITHHELD}
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             logits = model(inputs)
-        expected = (len(batch["index"]), 2, TILE, TILE)
-        if not isinstance(logits, Tensor) or logits.shape != expected:
-            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            raise InputError(f"The model must give logits of shape {expected}, not {found}.")
-        return logits.float()
+        return checked_logits(logits, len(batch["index"]), shape_yx)
+
+    def margin(
+        self, model: Model, batch: Mapping[str, Tensor], shape_yx: tuple[int, int] = (TILE, TILE)
+    ) -> Tensor:
+        """The model's log-odds of water, [B, y, x], however many logits it gives."""
+        return water_margin(self.logits(model, batch, shape_yx))
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """One step of training or validation, made as fast as the device allows."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,8 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 from gffzarr import models
 from gffzarr.errors import GffError, one_line
 from gffzarr.io import reusing_memory
+from gffzarr.models import water_margin
+from gffzarr.schema import BACKGROUND, PERMANENT_WATER, UNLABELLED, WORLDCOVER_WATER
 from gffzarr.training.augment import augmented
-from gffzarr.training.loss import loss_terms, mean_loss
+from gffzarr.training.loss import Loss, mean_loss
+from gffzarr.training.optimising import make_optimiser
 from gffzarr.training.ranks import Ranks
 from gffzarr.training.runtime import Runtime
 from gffzarr.training.settings import Settings
@@ -34,56 +37,73 @@ def should_compile(settings: Settings, device: torch.device, steps: int) -> bool
     )
 
 
+def _confusion(logits: Tensor, batch: Batch) -> Tensor:
+    """Pixels by truth and forecast, [tn, fp, fn, tp], less permanent water as in scoring."""
+    labels = batch["floodmap"]
+    if "worldcover" in batch:
+        permanent = batch["worldcover"] == WORLDCOVER_WATER
+    else:
+        permanent = labels == PERMANENT_WATER
+    scored = (labels != UNLABELLED) & ~permanent
+    cells = 2 * (labels != BACKGROUND).byte() + (water_margin(logits) > 0)
+    return torch.stack([((cells == cell) & scored).sum() for cell in range(4)])
+
+
 class _Objective(nn.Module):
-    """A batch's loss terms. Only full batches are compiled: each size would be compiled anew."""
+    """The totals of a batch's loss and, in evaluation mode, its confusion counts."""
 
-    def __init__(
-        self, model: nn.Module, runtime: Runtime, settings: Settings, compiled_size: int | None
-    ) -> None:
+    def __init__(self, model: nn.Module, loss: Loss, runtime: Runtime, settings: Settings) -> None:
         super().__init__()
-        self.model, self.runtime, self.class_weights = model, runtime, settings.class_weights
-        self.compiled_size = compiled_size
-        if compiled_size:
-            # CUDA graphs launch a step in a few calls, which leaves the GIL to the loader.
-            mode = "reduce-overhead" if runtime.device.type == "cuda" else None
-            self.compiled = torch.compile(self.terms, dynamic=False, mode=mode)
+        self.model, self.loss, self.runtime = model, loss, runtime
+        self.shape_yx = settings.spec.shape_yx
+        self.compiled_size: int | None = None
 
-    def terms(self, batch: Batch) -> Tensor:
-        logits = self.runtime.logits(self.model, batch)
-        return loss_terms(logits, batch["floodmap"], self.class_weights)
+    def compile_for(self, size: int, cuda_graphs: bool) -> None:
+        """Only batches of this size are compiled, since each size would be compiled anew."""
+        mode = "reduce-overhead" if cuda_graphs else None
+        self.compiled_size = size
+        self.compiled = torch.compile(self.measure, dynamic=False, mode=mode)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def measure(self, batch: Batch) -> tuple[Tensor, ...]:
+        logits = self.runtime.logits(self.model, batch, self.shape_yx)
+        totals = self.loss.totals(logits, batch["floodmap"])
+        return (totals,) if self.model.training else (totals, _confusion(logits, batch))
+
+    def forward(self, batch: Batch) -> tuple[Tensor, ...]:
         if len(batch["index"]) != self.compiled_size:
-            return self.terms(batch)
+            return self.measure(batch)
         torch.compiler.cudagraph_mark_step_begin()
         return self.compiled(batch)
 
 
 class Stepper:
-    """`steps` is how many are to come. Step within `with stepper.tuned():`."""
+    """Trains and validates a model, a batch at a time. Step within `with stepper.tuned():`.
+
+    `steps` is how many are to come. A loss's terms are its totals and weights, [2, parts].
+    """
 
     def __init__(
         self, model: nn.Module, settings: Settings, runtime: Runtime, ranks: Ranks, steps: int
     ) -> None:
         self.model = model.to(runtime.device)
-        self.augment, self.device, self.ranks = settings.augment, runtime.device, ranks
-        self.compiles = should_compile(settings, runtime.device, steps)
-        size = settings.batch_size // ranks.count if self.compiles else None
-        self._objective = _Objective(model, runtime, settings, size)
-        self._shared: nn.Module = self._objective
+        self.settings, self.device, self.ranks = settings, runtime.device, ranks
+        self.loss = Loss(settings, self.device)
+        self.optimiser = make_optimiser(model, settings, self.device)
+        self.compiles = should_compile(settings, self.device, steps * settings.accumulate)
+        self._spec, self._size = settings.spec, settings.batch_size // ranks.count
+        self._objective = _Objective(model, self.loss, runtime, settings)
+        if self.compiles:
+            # CUDA graphs launch a step in a few calls, which leaves the GIL to the loader. Each
+            # run of one overwrites its gradients, so they could not be accumulated.
+            graphs = self.device.type == "cuda" and settings.accumulate == 1
+            self._objective.compile_for(self._size, graphs)
+        self._shared: Any = self._objective
         if ranks.grouped:
             self._shared = DistributedDataParallel(
                 self._objective, find_unused_parameters=settings.model not in models.NAMES
             )
             # Buffers are shared before validation. Unlike the keyword, this suits every torch.
             self._shared.broadcast_buffers = False
-        # Without weight decay, AdamW is Adam.
-        self.optimiser = torch.optim.AdamW(
-            model.parameters(),
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=self.device.type == "cuda",
-        )
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -106,20 +126,31 @@ class Stepper:
                 torch.compiler.reset()
 
     def train(self, batch: Batch) -> Tensor:
-        """Update the weights by the mean loss over all ranks' pixels, and give its terms."""
-        own = self._shared(augmented(batch, self.augment))
-        terms = self.ranks.sum(own)
-        # DDP averages the ranks' gradients, and their sum is wanted.
-        mean_loss((own[0] * self.ranks.count, terms[1])).backward()
+        """Update the weights by the mean loss over all ranks' samples, and give its terms.
+
+        The model sees `batch_size` samples at a time, and their gradients are accumulated.
+        """
+        weights = self.ranks.sum(self.loss.weights(batch["floodmap"]))
+        totals, samples = torch.zeros_like(weights), len(batch["index"])
+        for start in range(0, samples, self._size):
+            part = {name: values[start : start + self._size] for name, values in batch.items()}
+            more = start + self._size < samples
+            with self._shared.no_sync() if more and self.ranks.grouped else nullcontext():
+                own, *_ = self._shared(augmented(part, self.settings.augment, self._spec))
+                totals += own.detach()
+                # DDP averages the ranks' gradients, and their sum is wanted.
+                mean_loss(own * self.ranks.count, weights).backward()
+        if self.settings.clip_norm:
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
         self.optimiser.step()
-        self.optimiser.zero_grad()
-        return terms
+        self.model.zero_grad()
+        return torch.stack([self.ranks.sum(totals), weights])
 
     @torch.no_grad()
-    def evaluate(self, batch: Batch) -> Tensor:
-        """This rank's loss terms, good until the next step. Ranks may take unequal numbers."""
-        return self._objective(batch)
+    def evaluate(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """This rank's loss terms and confusion counts, good until the next step.
 
-    def load_moments(self, state: Mapping[str, Any]) -> None:
-        """Adam's saved moments. Its options are this device's, not those of the one that saved."""
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        Ranks may evaluate unequal numbers of batches.
+        """
+        totals, counts = self._objective(batch)
+        return torch.stack([totals, self.loss.weights(batch["floodmap"])]), counts

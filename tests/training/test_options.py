@@ -13,9 +13,9 @@ from gffzarr.errors import InputError
 from gffzarr.schema import SampleSpec
 from gffzarr.training import Run, Settings, train
 from gffzarr.training.augment import augmented
-from gffzarr.training.loss import loss_terms, mean_loss
 from gffzarr.training.monitor import Meter
 from gffzarr.training.stepping import should_compile
+from tests.support.runs import papers_loss
 
 QUICK = {"model": "logistic", "inputs": ["hand"], "epochs": 1, "batch_size": 4, "device": "cpu"}
 OWN_MODEL = """
@@ -85,8 +85,8 @@ def test_a_run_in_a_bucket_has_tensorboard_logs_and_channel_weights(store, s3, t
 def test_validation_can_stop_early_as_the_authors_does(store, tmp_path):
     run = train(store, tmp_path, QUICK, batch_size=3, validation_batches=1)
     batch = next(iter(gffzarr.loader(store, split="val", batch_size=3, inputs=["hand"])))
-    loss = mean_loss(loss_terms(run.model()(batch), batch["floodmap"], (0.5, 5)))
-    assert run.history.at[1, "val_loss"] == pytest.approx(loss.item(), rel=1e-5)
+    loss = papers_loss(run.model()(batch), batch["floodmap"])
+    assert run.history.at[1, "val_loss"] == pytest.approx(loss, rel=1e-5)
 
 
 def test_augmenting_keeps_gaps_and_flips_labels_with_inputs():
@@ -94,7 +94,7 @@ def test_augmenting_keeps_gaps_and_flips_labels_with_inputs():
     batch = invent_batch(spec, 2, "cpu")
     batch["hand"][batch["floodmap"][:, None] == 0] = torch.nan
     torch.manual_seed(0)
-    results = [augmented(batch, ["noise", "blur", "flip"]) for _ in range(30)]
+    results = [augmented(batch, ["noise", "blur", "flip"], spec) for _ in range(30)]
     assert all(torch.equal(r["hand"][:, 0].isnan(), r["floodmap"] == 0) for r in results)
     unflipped = [r for r in results if torch.equal(r["floodmap"], batch["floodmap"])]
     changes = [float((r["era5"] - batch["era5"]).abs().max()) for r in unflipped]

@@ -11,7 +11,7 @@ import torch
 import gffzarr
 from gffzarr.store import Snapshot
 from gffzarr.training import Run, train
-from gffzarr.training.loss import loss_terms, mean_loss
+from tests.support.runs import papers_loss
 from tests.support.servers import free_port
 
 KILLED = """
@@ -78,6 +78,6 @@ def test_two_processes_share_batches_and_validate_on_every_tile_once(store, tiny
     run = Run.open(tmp_path / "utae")
     model = run.model().requires_grad_(False)
     (batch,) = gffzarr.loader(store, fold, "val", spec=model.spec)
-    loss = mean_loss(loss_terms(model(batch), batch["floodmap"], (0.5, 5)))
+    loss = papers_loss(model(batch), batch["floodmap"])
     assert len(batch["index"]) == 3
-    assert run.history.at[1, "val_loss"] == pytest.approx(float(loss), rel=1e-5)
+    assert run.history.at[1, "val_loss"] == pytest.approx(loss, rel=1e-5)

@@ -1,12 +1,9 @@
 from pathlib import Path
 
 import pytest
-import torch
-from torch.nn import functional
 
 from gffzarr.errors import InputError
 from gffzarr.training import Settings
-from gffzarr.training.loss import loss_terms, mean_loss
 from gffzarr.training.runtime import Runtime
 
 ROOT = Path(__file__).parents[2]
@@ -68,14 +65,3 @@ def test_every_setting_is_documented():
 def test_a_device_that_is_not_there_is_refused(device):
     with pytest.raises(InputError, match=device):
         Runtime.choose(device)
-
-
-def test_the_loss_is_weighted_cross_entropy_however_it_is_batched():
-    torch.manual_seed(0)
-    logits, pick = torch.randn(3, 2, 9, 9), torch.randint(4, (3, 9, 9))
-    labels = torch.tensor([0, 1, 2, 255], dtype=torch.uint8)[pick]
-    target = torch.tensor([0, 1, 1, -100])[pick]
-    terms = sum(loss_terms(logits[part], labels[part], (0.5, 5)) for part in ([0], [1, 2]))
-    expected = functional.cross_entropy(logits, target, torch.tensor([0.5, 5]))
-    torch.testing.assert_close(mean_loss(terms), expected)
-    assert mean_loss(loss_terms(logits, torch.full_like(labels, 255), (0.5, 5))) == 0

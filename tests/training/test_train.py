@@ -15,7 +15,7 @@ from gffzarr.prediction import predict
 from gffzarr.store import Snapshot
 from gffzarr.training import Run, train
 from gffzarr.training.loop import Trainer
-from gffzarr.training.loss import loss_terms, mean_loss
+from tests.support.runs import papers_loss
 
 QUICK = {"model": "logistic", "inputs": ["hand"], "epochs": 1, "device": "cpu"}
 
@@ -48,15 +48,17 @@ def test_a_run_records_what_it_was_trained_with(store, run):
 
 def test_the_kept_model_has_the_recorded_loss_on_the_whole_validation_split(store, run):
     model = run.model().requires_grad_(False)
-    batches = gffzarr.loader(store, split="val", spec=model.spec, batch_size=3)
-    terms = sum(loss_terms(model(batch), batch["floodmap"], (0.5, 5)) for batch in batches)
-    assert float(mean_loss(terms)) == pytest.approx(run.history["val_loss"].min(), rel=1e-4)
+    (batch,) = gffzarr.loader(store, split="val", spec=model.spec)
+    loss = papers_loss(model(batch), batch["floodmap"])
+    assert loss == pytest.approx(run.history["val_loss"].min(), rel=1e-4)
 
 
-@pytest.mark.parametrize(("keep", "epoch"), [("best", 2), ("last", 3)])
+@pytest.mark.parametrize(("keep", "epoch"), [("best", 2), ("f1", 1), ("last", 3)])
 def test_the_best_or_last_epoch_is_kept(store, tmp_path, monkeypatch, keep, epoch):
-    losses = iter([0.5, 0.3, 0.4])
-    monkeypatch.setattr(Trainer, "_validate", lambda *_: next(losses))
+    rows = iter([(0.5, 0.8), (0.3, 0.7), (0.4, 0.8)])
+    monkeypatch.setattr(
+        Trainer, "_validate", lambda *_: dict(zip(("val_loss", "val_f1"), next(rows), strict=True))
+    )
     run = train(store, tmp_path, QUICK, epochs=3, keep=keep)
     kept, last = saved(run, "model.pt"), saved(run, "resume.pt")
     same = torch.equal(kept["weights"]["linear.weight"], last["weights"]["linear.weight"])

@@ -39,7 +39,11 @@ def train(
     store: StoreArgument,
     run: RunArgument,
     config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Settings in YAML; options override them.")
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Settings in YAML, or a recipe such as recommended. Options override them.",
+        ),
     ] = None,
     model: Annotated[
         str | None,
@@ -51,6 +55,13 @@ def train(
     epochs: Annotated[int | None, typer.Option(help="10 by default.")] = None,
     device: Annotated[
         str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N.")
+    ] = None,
+    init_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Fine-tune the weights of this run.")
+    ] = None,
+    log: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:FUNCTION", help="Call this with the scalars and their step."),
     ] = None,
     setting: Annotated[
         list[str] | None,
@@ -67,7 +78,13 @@ def train(
     from gffzarr import training
     from gffzarr.training import Ranks
 
-    options = {"model": model, "fold": fold, "epochs": epochs, "device": device}
+    options = {
+        "model": model,
+        "fold": fold,
+        "epochs": epochs,
+        "device": device,
+        "init_from": init_from,
+    }
     overrides = _parse_settings(setting) | {k: v for k, v in options.items() if v is not None}
     if skip_incomplete:
         overrides["skip_incomplete"] = True
@@ -77,6 +94,7 @@ def train(
         training.Settings.load(config, **overrides),
         storage_options=parse_storage_options(storage_option),
         progress=True,
+        log=log,
     )
     if not Ranks.current().leads:
         return
@@ -85,7 +103,7 @@ def train(
         f"Kept epoch {kept.name} (validation loss {kept['val_loss']:.4f}) in {finished.storage}."
     )
     if finished.settings.model == "logistic":
-        typer.echo("Change in the log-odds of water for one standard deviation of each band:")
+        typer.echo("Change in the log-odds of water for one unit of each normalised band:")
         logistic: Any = finished.model()
         for band, weight in logistic.channel_weights().items():
             typer.echo(f"  {band:6}{weight:+8.3f}")
