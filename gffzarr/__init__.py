@@ -33,6 +33,7 @@ _NAMES = {
     "benchmark": "benchmarking",
     "evaluate": "scoring",
     "compare": "scoring",
+    "assess": "forecast",
     "read_forcing": "sources",
 }
 

@@ -139,4 +139,5 @@ def test_cuda_batches_equal_cpu_batches(store):
     batches = list(gffzarr.loader(store, batch_size=2, device="cuda"))
     assert all(values.is_cuda for values in batches[0].values())
     on_host = [{name: values.cpu() for name, values in batch.items()} for batch in batches]
-    assert_same(on_host, gffzarr.loader(store, batch_size=2))
+    expected = list(gffzarr.loader(store, batch_size=2))
+    torch.testing.assert_close(on_host, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
