@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
 
 from gffzarr.build import Recipe, check_ready, plan_layers
 from gffzarr.curate.basins import PARTITION_LEVEL, Paths, read_basins
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.recipe import STAND_IN, build_settings
-from gffzarr.errors import GffError, redact
+from gffzarr.errors import GffError, InputError, redact
 from gffzarr.geo import Coastline, bounds_of
 from gffzarr.io import Location, Storage, progress_bar, with_folder
 from gffzarr.store import RoiPlan, index, open_for_writing, write_rois
@@ -74,11 +75,17 @@ def write_activation(
     activation: Activation, storage: Storage, settings: Mapping[str, Any], replace: bool = False
 ) -> bool:
     """Write the layers that the store lacks, and say whether there were any."""
-    roi, rois = activation.roi, open_for_writing(storage).roi_table
+    roi, store = activation.roi, open_for_writing(storage)
+    rois = store.roi_table
     held: list[str] = []
     if roi.id in rois.index:
         if rois.at[roi.id, "origin"] == "release":
             return False
+        if "kurosiwo_activation" not in store.reader(roi.id).roi.notes:
+            raise InputError(
+                f"The store's {roi.id} was built from a recipe, so it is left as it is. "
+                "Import into another store."
+            )
         held = [] if replace else rois.at[roi.id, "layers"].split(",")
     wanted = settings.get("layers", Recipe.model_fields["layers"].default)
     fetched = [name for name in wanted if name not in ("s1", *held)]
@@ -87,7 +94,9 @@ def write_activation(
         return False
     activation.folder.check_shared("Use a shared disk.")
     credits = dict.fromkeys(own, _CREDIT)
-    plan = RoiPlan(roi, activation.rowcols, Coastline().distance_km, own, {}, credits)
+    # New stamps keep a replacement from taking up what a killed one read from older files.
+    stamps = dict.fromkeys(own if replace else (), uuid4().hex)
+    plan = RoiPlan(roi, activation.rowcols, Coastline().distance_km, own, {}, credits, stamps)
     if fetched:
         place = {"bbox": bounds_of(activation.shape), "date": roi.post_date.date()}
         built = plan_layers(Recipe.load({**settings, **place, "layers": fetched}), fetched, {})
@@ -97,6 +106,6 @@ def write_activation(
             context=built.context,
             attributes={**credits, **built.attributes},
         )
-    if failures := write_rois(storage, [plan], replace=replace):
+    if failures := write_rois(storage, [plan], replace=replace, seen=store):
         raise GffError(failures[roi.id].message)
     return True

@@ -1,5 +1,6 @@
 """How far tiles are from the sea."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Mapping
@@ -33,7 +34,8 @@ class Coastline:
     """GSHHG's intermediate shoreline, or the lines or land polygons in a vector file.
 
     Only the file's address is pickled, so a cluster's workers must be able to read it. Lines do
-    not say which side is land, so for them GSHHG decides which tiles are at sea.
+    not say which side is land, so for them GSHHG decides which tiles are at sea. `stamp` is equal
+    for two coastlines only if their shapes are.
     """
 
     def __init__(
@@ -41,15 +43,15 @@ class Coastline:
         path: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        self._file = None
-        self.name = "GSHHG shoreline, intermediate resolution"
+        self._file, self.is_default = None, path is None
+        self.name = self.stamp = "GSHHG shoreline, intermediate resolution"
         if path is not None:
             from gffzarr.geo.vectors import file_name
 
             url, self.name = os.fspath(path), file_name(path)
             url = url if "://" in url else os.path.abspath(os.path.expanduser(url))
             self._file = _File(url, self.name, tuple((storage_options or {}).items()), uuid4().hex)
-            _load(self._file)
+            self.stamp = _load(self._file).checksum()
 
     def distance_km(self, boxes: np.ndarray) -> np.ndarray:
         """From the nearest edge of each box (west, south, east, north, in degrees) to the coast.
@@ -100,6 +102,10 @@ class _Shore:
         # No arc is longer than the way along a parallel and then a meridian.
         self._lengths = np.radians(self._east - self._west + np.abs(np.diff(self._lat))[first])
         self._longest = self._lengths.max(initial=0)
+
+    def checksum(self) -> str:
+        parts = (self._lon, self._lat, self.first, np.array(self.encloses_land))
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
 
     def distance_km(self, boxes: np.ndarray) -> np.ndarray:
         """From each box to the nearest arc, along a great circle; 0 if an arc touches it."""

@@ -53,6 +53,7 @@ class Member:
     """A file to be copied to scratch: `entry` of the zip at `source`, or else `source` itself.
 
     `version` changes with a zip's contents, so that a copy from an older zip is not reused.
+    `crc` is the entry's checksum.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Member:
     size: int | None
     entry: str | None = None
     version: str = "loose"
+    crc: int | None = None
 
     @property
     def key(self) -> str:
@@ -112,7 +114,7 @@ def list_members(source: ReleaseFile) -> list[Member]:
         return str(PurePosixPath(EXTRAS if moved else "", entry.filename))
 
     return [
-        Member(name_of(entry), source, entry.file_size, entry.filename, version)
+        Member(name_of(entry), source, entry.file_size, entry.filename, version, entry.CRC)
         for entry in entries
         if not entry.is_dir() and not is_litter(entry.filename)
     ]

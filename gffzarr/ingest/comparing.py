@@ -1,80 +1,87 @@
 """Proving that a store's values are the release's."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
-from gffzarr.errors import InputError
 from gffzarr.geo import Coastline
 from gffzarr.grid import Window
 from gffzarr.ingest.opened import Release
 from gffzarr.ingest.plan import is_compact
 from gffzarr.io import run_tasks
-from gffzarr.store import CubeReader, Failure, Finding, RoiPlan, Snapshot, attempt
+from gffzarr.schema import LAYERS, mask_impossible
+from gffzarr.store import CubeReader, Failure, RoiPlan, attempt
 
 _TILES_PER_READ = 64
 
 
+@dataclass
+class Comparison:
+    """`differences` maps each part of an ROI that differs from the release to where it does.
+
+    An impossible value counts as missing on both sides. `impossible` counts, by layer, those that
+    the cube holds, as one written by version 0.1.0 may.
+    """
+
+    differences: dict[str, str] = field(default_factory=dict)
+    impossible: Counter[str] = field(default_factory=Counter)
+
+    def equal(
+        self, name: str, bands: tuple[str, ...], stored: np.ndarray, read: np.ndarray
+    ) -> bool:
+        stored, impossible = mask_impossible(stored, bands)
+        if impossible:
+            self.impossible[name] += impossible
+        return np.array_equal(stored, read) or np.array_equal(
+            stored, mask_impossible(read, bands)[0], equal_nan=True
+        )
+
+
 def compare_with_release(
-    store: Snapshot, release: Release, rois: Collection[str], advance: Callable[[float], None]
-) -> tuple[list[Finding], list[str]]:
-    """The differences in these ROIs, and what could not be compared and why."""
-    uncompared, layers = [], {}
-    cubes = store.readers(rois)
-    for roi, cube in cubes.items():
-        if roi not in release.entries:
-            uncompared.append(f"{roi} ({release.broken.get(roi, 'not in the release')})")
-            continue
-        layers[roi] = [name for name in cube.layers if name in release.entries[roi].files]
-        if lacking := [name for name in cube.layers if name not in layers[roi]]:
-            uncompared.append(f"{roi} (the release lacks its {', '.join(lacking)})")
+    cubes: Mapping[str, CubeReader],
+    release: Release,
+    layers: Mapping[str, list[str]],
+    advance: Callable[[float], None],
+) -> dict[str, Comparison | Failure]:
+    """Compare some `layers` of each ROI, with its tile list and description."""
     radar = {roi: cubes[roi].layers["s1"] for roi in layers if "s1" in layers[roi]}
     compact = {roi for roi, record in radar.items() if is_compact(record)}
-    findings = []
+    results: dict[str, Comparison | Failure] = {}
     for wave in release.waves(layers, Coastline(), compact):
         tasks = [partial(attempt, _compare, cubes[roi], plan) for roi, plan in wave.items()]
-        for roi, result in zip(wave, run_tasks(tasks, lambda _: advance(1)), strict=True):
-            if isinstance(result, Failure):
-                uncompared.append(f"{roi} ({result.message})")
-            else:
-                findings += [Finding(roi, key, "differs from the release") for key in result]
-    return findings, uncompared
+        results.update(zip(wave, run_tasks(tasks, lambda _: advance(1)), strict=True))
+    return results
 
 
-def _compare(cube: CubeReader, plan: RoiPlan | Failure | None) -> list[str]:
+def _compare(cube: CubeReader, plan: RoiPlan | Failure | None) -> Comparison | Failure:
     if isinstance(plan, Failure):
-        raise InputError(plan.message)
+        return plan
     listed = cube.read_tile_list()
     if plan is None or not np.array_equal(plan.tiles, np.stack([listed["row"], listed["col"]], 1)):
-        return ["the tile list"]
+        return Comparison({"tile list": "the tile list"})
     if plan.roi != cube.roi:
-        return ["the description or grid"]
-    return list(_differences(cube, plan))
-
-
-def _differences(cube: CubeReader, plan: RoiPlan) -> Iterator[str]:
-    windows = [Window(row, col) for row, col in plan.tiles.tolist()]
+        return Comparison({"description or grid": "the description or grid"})
+    result, windows = Comparison(), [Window(row, col) for row, col in plan.tiles.tolist()]
     for name, source in plan.fine.items():
-        odd = []
+        odd, equal = [], partial(result.equal, name, LAYERS[name].bands)
         with closing(source(plan.roi.grid, windows)) as stream:
             for start in range(0, len(windows), _TILES_PER_READ):
                 ours = cube.read_windows(name, windows[start : start + _TILES_PER_READ])
                 pairs = enumerate(zip(ours, islice(stream, len(ours)), strict=True), start)
-                odd += [tile for tile, (stored, read) in pairs if not _equal(stored, read)]
+                odd += [tile for tile, (stored, read) in pairs if not equal(stored, read)]
         if odd:
-            yield f"{name}, in {len(odd)} tiles from tile {odd[0]},"
+            result.differences[name] = f"{name}, in {len(odd)} tiles from tile {odd[0]},"
     for name, load in plan.context.items():
         theirs, stored = load(), cube.read_context(name)
         if not (
             (stored.grid, stored.bands) == (theirs.grid, theirs.bands)
             and np.array_equal(np.asarray(stored.days), np.asarray(theirs.days))
-            and _equal(stored.values, theirs.values)
+            and result.equal(name, stored.bands, stored.values, theirs.values)
         ):
-            yield name
-
-
-def _equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return np.array_equal(ours, theirs) or np.array_equal(ours, theirs, equal_nan=True)
+            result.differences[name] = name
+    return result

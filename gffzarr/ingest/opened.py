@@ -14,7 +14,7 @@ from gffzarr.ingest.inventory import Entry, Inventory, read_partitions
 from gffzarr.ingest.plan import place_of, plan_roi
 from gffzarr.ingest.staging import open_release
 from gffzarr.io import Location, Storage, run_tasks, workers_see
-from gffzarr.store import Failure, Membership, RoiPlan, Snapshot, attempt
+from gffzarr.store import COASTLINE, TILES, Failure, Membership, RoiPlan, Snapshot, attempt, digest
 
 # ROIs are staged, written and committed this many at a time.
 WAVE = 24
@@ -97,19 +97,31 @@ class Release:
         elsewhere = set(held) - set(store.lacking(["era5"], held)) - self._found_extras
         return Membership(self.benchmark, self.extras - elsewhere)
 
+    def stamps(self, layers: Mapping[str, list[str]]) -> dict[str, dict[str, str]]:
+        """For each ROI, the versions of the files of its `layers`, and of its tile list."""
+        files = {roi: self._files(roi, names) for roi, names in layers.items()}
+        found = self._source.stamps({name for names in files.values() for name in names})
+        stamps = {}
+        for roi, names in layers.items():
+            entry = self.entries[roi]
+            # The label raster gives the grid, and the meta file the description.
+            listing = [entry.meta, found[entry.tile_list], found[entry.files["floodmap"]]]
+            stamps[roi] = {name: found[entry.files[name]] for name in names}
+            stamps[roi][TILES] = digest(repr(listing).encode())
+        return stamps
+
+    def _files(self, roi: str, layers: list[str]) -> list[str]:
+        entry = self.entries[roi]
+        return [entry.tile_list, *(entry.files[name] for name in ("floodmap", *layers))]
+
     def waves(
         self, layers: Mapping[str, list[str]], coast: Coastline, compact: Collection[str]
     ) -> Iterator[dict[str, RoiPlan | Failure | None]]:
         """Plans for the `layers` of each ROI, valid until the next wave. None means no tiles."""
         queue = list(layers)
         for start in range(0, len(queue), WAVE):
-            files = {}
-            for roi in queue[start : start + WAVE]:
-                entry = self.entries[roi]
-                files[roi] = [
-                    entry.tile_list,
-                    *(entry.files[n] for n in ("floodmap", *layers[roi])),
-                ]
+            files = {roi: self._files(roi, layers[roi]) for roi in queue[start : start + WAVE]}
+            stamps = self.stamps({roi: layers[roi] for roi in files})
             staged = self._source.stage(sorted({n for names in files.values() for n in names}))
             tasks = [
                 partial(
@@ -120,6 +132,7 @@ class Release:
                     {name: staged[name] for name in names},
                     coast,
                     roi in compact,
+                    stamps[roi] | {COASTLINE: coast.stamp},
                 )
                 for roi, names in files.items()
             ]

@@ -41,7 +41,12 @@ def place_of(staged: Staged, name: str) -> tuple[Storage, str]:
 
 
 def plan_roi(
-    entry: Entry, layers: list[str], staged: Staged, coastline: Coastline, compact: bool
+    entry: Entry,
+    layers: list[str],
+    staged: Staged,
+    coastline: Coastline,
+    compact: bool,
+    stamps: Mapping[str, str],
 ) -> RoiPlan | None:
     """The plan for these layers of an ROI, or None if it lists no tiles."""
     labels = Raster(*place_of(staged, entry.files["floodmap"])).grid
@@ -79,4 +84,4 @@ def plan_roi(
             fine[name] = FineFile(Raster(*place), name)
         else:
             context[name] = partial(read_context, name, *place)
-    return RoiPlan(roi, tiles, coastline.distance_km, fine, context, {"s1": radar})
+    return RoiPlan(roi, tiles, coastline.distance_km, fine, context, {"s1": radar}, stamps)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from gffzarr.errors import Damaged, MissingObject, check_known
@@ -11,6 +12,7 @@ from gffzarr.ingest.inventory import Entry
 from gffzarr.ingest.opened import Release
 from gffzarr.ingest.plan import is_compact
 from gffzarr.ingest.report import IngestFailed, IngestReport
+from gffzarr.ingest.reruns import Held, with_held_distances
 from gffzarr.ingest.staging import is_remote
 from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
@@ -20,11 +22,15 @@ from gffzarr.store import (
     Snapshot,
     catalogs,
     damage,
+    impossible_values,
     index,
     open_for_writing,
     summarise,
     write_rois,
 )
+
+# How often an ROI is planned again after another writer has changed it first.
+REPLANS = 3
 
 
 def ingest(
@@ -47,6 +53,9 @@ def ingest(
     `rois` holds ids or shell patterns. The labels always come. `extras` also takes the ROIs that
     are only in extras.zip; they are in no fold. `storage_options` serve every bucket, unless
     `release_options` are given for the release. Raises `IngestFailed` at the end if any ROI failed.
+
+    What the store holds already must have come from the same values, `compact` and `coastline`.
+    `replace` writes it anew instead.
     """
     rois, layers = ([names] if isinstance(names, str) else names for names in (rois, layers))
     check_known("layer", layers or (), LAYERS)
@@ -67,46 +76,104 @@ def ingest(
     chosen = source.choose(rois)
 
     before = open_for_writing(storage)
-    held = before.roi_table["layers"].str.split(",").to_dict()
+    job = _Job(source, wanted, coast, compact, replace, damaged, progress)
+    job.report.unrecognised = source.unrecognised
+    job.check_held(before, chosen)
     index.commit(
         storage,
         partitions=lambda current: source.partitions | current,
         files=source.kept,
         membership=source.membership(before),
     )
-    anew = set(chosen if replace else damaged or ())
-    report, todo = IngestReport(unrecognised=source.unrecognised), {}
-    for roi in chosen:
-        if roi in source.broken:
-            report.failed[roi] = source.broken[roi]
-        elif new := _to_write(source.entries[roi], wanted, held.get(roi, []), roi in anew, report):
-            todo[roi] = new
-    rounded = set(todo if compact else ())
-    for roi in () if replace else anew.intersection(todo, held):
-        # A repair restores the values that the cube had, if its manifest can still tell.
-        with suppress(Damaged, MissingObject):
-            if (radar := before.reader(roi).layers.get("s1")) and is_compact(radar) != compact:
-                rounded ^= {roi}
-    with progress_bar("Ingesting", len(todo), progress and bool(todo)) as advance:
-        for wave in source.waves(todo, coast, rounded):
-            plans = [plan for plan in wave.values() if isinstance(plan, RoiPlan)]
-            report.empty += [roi for roi, plan in wave.items() if plan is None]
-            advance(len(wave) - len(plans))
-            outcomes = wave | write_rois(storage, plans, replace=anew, advance=advance)
-            report.failed |= {r: o.message for r, o in outcomes.items() if isinstance(o, Failure)}
-            for plan in (plan for plan in plans if plan.roi.id not in report.failed):
-                report.ingested.append(plan.roi.id)
-                if shift := plan.attributes.get("s1", {}).get("snapped_pixels"):
-                    report.snapped[plan.roi.id] = shift
+    overtaken = job.write(before, chosen)
+    for _ in range(REPLANS):
+        if overtaken:
+            job.check_held(now := Snapshot(storage), overtaken)
+            overtaken = job.write(now, overtaken)
 
+    report = job.report
     catalogs.refresh(storage, everything=damaged is not None)
     if damaged is not None:
         report.damaged = [roi for roi in damaged if roi not in report.ingested]
         damage.write_note(storage, report.damaged or None)
-    _add_gaps(report, before, Snapshot(storage), source, chosen)
+    after = Snapshot(storage)
+    _add_gaps(report, before, after, source, chosen)
+    report.impossible = impossible_values(after, sorted(report.ingested + report.skipped))
+    if damaged and not replace:
+        old, new = before.roi_table["path"], after.roi_table["path"]
+        report.revised = [roi for roi in damaged if roi in old and old[roi] != new[roi]]
     if report.failed:
         raise IngestFailed(report)
     return report
+
+
+@dataclass
+class _Job:
+    """The settings of one ingest. `damaged` names the ROIs to repair, if this is a repair."""
+
+    source: Release
+    wanted: list[str]
+    coast: Coastline
+    compact: bool
+    replace: bool
+    damaged: list[str] | None
+    progress: bool
+    report: IngestReport = field(default_factory=IngestReport)
+
+    def _anew(self, rois: Collection[str]) -> set[str]:
+        return set(rois) if self.replace else set(rois).intersection(self.damaged or ())
+
+    def check_held(self, store: Snapshot, rois: list[str]) -> None:
+        """Refuse other options than the store's, and fail the ROIs whose sources have changed."""
+        for roi in rois:
+            self.report.failed.pop(roi, None)
+        # extras.zip has other labels for ROIs of the benchmark, which are never taken.
+        namesakes = self.source.extras.difference(store.extras)
+        held = Held(store, set(rois) - self._anew(rois) - namesakes)
+        # A repair keeps what the store has, so there the options need not be given again.
+        if "s1" in self.wanted and (self.compact or self.damaged is None):
+            held.check_compact(self.compact)
+        if not self.coast.is_default or self.damaged is None:
+            held.check_coastline(self.coast)
+        held.check_sources(self.source, self.wanted, self.report, self.progress)
+
+    def write(self, store: Snapshot, rois: list[str]) -> list[str]:
+        """Write what `store` lacks of some ROIs. Returns those that another writer overtook."""
+        report, source, anew = self.report, self.source, self._anew(rois)
+        held, todo = store.roi_table["layers"].str.split(",").to_dict(), {}
+        report.failed |= {roi: source.broken[roi] for roi in rois if roi in source.broken}
+        for roi in (roi for roi in rois if roi not in report.failed):
+            entry = source.entries[roi]
+            if new := _to_write(entry, self.wanted, held.get(roi, []), roi in anew, report):
+                todo[roi] = new
+        repairs = set() if self.replace else anew.intersection(todo, held)
+        rounded = set(todo if self.compact else ())
+        for roi in repairs:
+            # A repair restores the values that the cube had, if its manifest can still tell.
+            with suppress(Damaged, MissingObject):
+                radar = store.reader(roi).layers.get("s1")
+                if radar and is_compact(radar) != self.compact:
+                    rounded ^= {roi}
+        failures: dict[str, Failure] = {}
+        with progress_bar("Ingesting", len(todo), self.progress and bool(todo)) as advance:
+            for wave in source.waves(todo, self.coast, rounded):
+                plans = [
+                    with_held_distances(plan, store.tiles) if roi in repairs else plan
+                    for roi, plan in wave.items()
+                    if isinstance(plan, RoiPlan)
+                ]
+                report.empty += [roi for roi, plan in wave.items() if plan is None]
+                advance(len(wave) - len(plans))
+                failures |= {roi: why for roi, why in wave.items() if isinstance(why, Failure)}
+                failures |= write_rois(
+                    store.storage, plans, replace=anew, seen=store, advance=advance
+                )
+                for plan in (plan for plan in plans if plan.roi.id not in failures):
+                    report.ingested.append(plan.roi.id)
+                    if shift := plan.attributes.get("s1", {}).get("snapped_pixels"):
+                        report.snapped[plan.roi.id] = shift
+        report.failed |= {roi: failure.message for roi, failure in failures.items()}
+        return [roi for roi, failure in failures.items() if failure.overtaken]
 
 
 def _add_gaps(

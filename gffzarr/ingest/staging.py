@@ -2,15 +2,20 @@
 
 import hashlib
 import logging
+import platform
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from itertools import count
 from operator import call
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
+from uuid import uuid4
 
-from gffzarr.errors import GffError, InputError, StoreError, redact
+from filelock import FileLock, Timeout
+
+from gffzarr.errors import GffError, InputError, MissingObject, StoreError, redact
 from gffzarr.ingest import listing, zenodo
 from gffzarr.ingest.archives import Member, ReleaseFile, copy_members, is_needed, list_members
 from gffzarr.ingest.inventory import EXTRAS, META, in_extras
@@ -41,7 +46,37 @@ class ReleaseFiles:
     ) -> None:
         self.names = sorted(files)
         self._files, self._remote_workers = files, remote_workers
-        self._copies = scratch.child("unpacked")
+        self._scratch = scratch
+        self._stamps: dict[str, str] = {}
+
+    @cached_property
+    def _copies(self) -> Storage:
+        """The first folder for unpacked files that no other ingest is using.
+
+        Its lock lasts as long as this object or its process, so a killed run's folder is reused.
+        A bucket has no locks, so there each machine's cache has folders of its own.
+        """
+        local = self._scratch.local
+        locks = Path(self._scratch.root) if local else cache_folder()
+        owner = "" if local else f"-{_digest(f'{platform.node()} {locks} {self._scratch}')}"
+        with _using(self._scratch):
+            locks.mkdir(parents=True, exist_ok=True)
+            for number in count(1):
+                name = f"unpacked{owner}-{number}"
+                self._lock = FileLock(locks / f".{name}.lock", thread_local=False)
+                with suppress(Timeout):
+                    self._lock.acquire(blocking=False)
+                    return self._scratch.child(name)
+        raise AssertionError
+
+    def stamps(self, names: Collection[str]) -> dict[str, str]:
+        """For each file, a text that changes whenever its contents do."""
+        new = [name for name in names if name not in self._stamps]
+        with ThreadPoolExecutor(listing.PROBES_AT_ONCE) as pool:
+            self._stamps.update(
+                zip(new, pool.map(_stamp, [self._files[name] for name in new]), strict=True)
+            )
+        return {name: self._stamps[name] for name in names}
 
     def stage(self, names: Iterable[str]) -> dict[str, tuple[Storage, str] | GffError]:
         """Where any worker can read each file at random, or why that one file cannot be had.
@@ -59,8 +94,9 @@ class ReleaseFiles:
     def discard(self, names: Iterable[str]) -> None:
         """Delete the copies that `stage` made. Zips and files used in place are never touched."""
         files = (self._files[name] for name in names)
-        with _using(self._copies):
-            self._copies.delete(file.key for file in files if isinstance(file, Member))
+        if keys := [file.key for file in files if isinstance(file, Member)]:
+            with _using(self._copies):
+                self._copies.delete(keys)
 
     def _copy(self, members: Sequence[Member]) -> dict[str, InputError]:
         if not members:
@@ -80,6 +116,18 @@ class ReleaseFiles:
             else:
                 results = run_tasks(tasks)
         return {name: error for errors in results for name, error in errors.items()}
+
+
+def _stamp(file: ReleaseFile | Member) -> str:
+    if isinstance(file, Member) and file.entry is not None:
+        return f"{file.size} crc {file.crc}"
+    source = file.source if isinstance(file, Member) else file
+    # A file that is absent fails its ROI when it is read.
+    with suppress(MissingObject):
+        if (info := source.storage.stat(source.key)).version:
+            return f"{info.size} {info.version}"
+    # Nothing shows that this file is unchanged, so its stamp is never the same twice.
+    return uuid4().hex
 
 
 def is_remote(release: str) -> bool:
@@ -193,7 +241,7 @@ def _members(zips: Sequence[ReleaseFile], layers: Collection[str]) -> Iterator[M
     for source in sorted(zips, key=lambda source: source.name):
         try:
             yield from list_members(source)
-        except (InputError, StoreError) as error:
+        except (InputError, MissingObject, StoreError) as error:
             if is_needed(source.name, layers) or len(zips) == 1:
                 raise
             log.warning("%s It is left out, since no chosen layer needs it.", error)

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from gffzarr.errors import InputError, StoreError, some
+from gffzarr.ingest.report import impossible_report
 from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
-from gffzarr.store import Snapshot, damage
+from gffzarr.store import Failure, Snapshot, damage, impossible_values
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Verdict:
     """`findings` are damage, and `differences` are from the release.
 
     `compared` counts the ROIs read beside the release; `uncompared` says what could not be.
+    `impossible` and `impossible_held` are as in `IngestReport`; neither is a difference.
     """
 
     findings: list[damage.Finding] = field(default_factory=list)
@@ -23,6 +25,8 @@ class Verdict:
     compared: int | None = None
     uncompared: list[str] = field(default_factory=list)
     noted: bool = False
+    impossible: dict[str, dict[str, int]] = field(default_factory=dict)
+    impossible_held: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -42,7 +46,7 @@ class Verdict:
             lines.append("`gffzarr ingest --replace --roi ID` takes the release's values.")
         if self.ok and self.compared is not None:
             lines.append(f"The values of all {self.compared} ingested ROIs equal the release's.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *impossible_report(self.impossible, self.impossible_held)])
 
 
 def verify(
@@ -86,7 +90,23 @@ def verify(
     # A store from version 0.1.0 does not say which of its ROIs are extras.
     if not extras and not release.benchmark.issuperset(rois.index):
         release = open_release(True)
+    cubes, comparable = snapshot.readers(rois.index), {}
+    for roi, cube in cubes.items():
+        if roi not in release.entries:
+            verdict.uncompared.append(f"{roi} ({release.broken.get(roi, 'not in the release')})")
+            continue
+        comparable[roi] = [name for name in cube.layers if name in release.entries[roi].files]
+        if lacking := [name for name in cube.layers if name not in comparable[roi]]:
+            verdict.uncompared.append(f"{roi} (the release lacks its {', '.join(lacking)})")
     with progress_bar("Comparing", len(rois), progress) as advance:
-        findings, verdict.uncompared = compare_with_release(snapshot, release, rois.index, advance)
-    verdict.differences, verdict.compared = findings, len(rois)
+        results = compare_with_release(cubes, release, comparable, advance)
+    for roi, result in results.items():
+        if isinstance(result, Failure):
+            verdict.uncompared.append(f"{roi} ({result.message})")
+            continue
+        for part in result.differences.values():
+            verdict.differences.append(damage.Finding(roi, part, "differs from the release"))
+        if result.impossible:
+            verdict.impossible_held[roi] = result.impossible
+    verdict.compared, verdict.impossible = len(rois), impossible_values(snapshot, rois.index)
     return verdict

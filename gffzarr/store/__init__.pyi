@@ -40,6 +40,10 @@ from .roi import Roi as Roi
 from .roi import check_id as check_id
 from .roi import parse_utc as parse_utc
 from .snapshot import Snapshot as Snapshot
+from .stamps import COASTLINE as COASTLINE
+from .stamps import TILES as TILES
+from .stamps import add_stamps as add_stamps
+from .stamps import read_stamps as read_stamps
 from .summary import as_text as as_text
 from .summary import gaps_as_lines as gaps_as_lines
 from .summary import summarise as summarise

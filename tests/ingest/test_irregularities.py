@@ -48,7 +48,7 @@ def assert_fine_equal(store, release, roi, layers=releases.FINE):
 def fill_with_coordinates(release, roi, size=2100):
     """Replace the fine rasters by dense ones in which a pixel's value says where it is."""
     place = np.arange(size * size).reshape(1, size, size)
-    made = {"dem": place.astype("float32"), "floodmap": (place % 7 % 3).astype("uint8")}
+    made = {"dem": (place / 512).astype("float32"), "floodmap": (place % 7 % 3).astype("uint8")}
     for name, values in made.items():
         edit_raster(file_of(release, roi, name), lambda *_, values=values: values)
 

@@ -75,7 +75,7 @@ def contents(release, names=None):
 
 
 def files_under(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+    return sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -174,7 +174,7 @@ def test_trouble_with_scratch_stops_the_run(folder_of, cache, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=4000))
     with pytest.raises(InputError, match=r"4\.0 kB free, but .* needs 5\.0 kB"):
         open_release(folder, layers=LAYERS).stage([S1])
-    assert not cache.exists()
+    assert not files_under(cache)
 
 
 def test_remote_workers_get_everything_through_a_bucket(folder_of, site, s3):
