@@ -3,7 +3,6 @@
 from typing import Any
 
 from gffzarr.io import faults, retry
-from gffzarr.io.info import Range
 from gffzarr.io.remote import LostRace, Remote
 from gffzarr.io.web import check_not_busy
 
@@ -36,9 +35,22 @@ class Gcs(Remote):
         return options | {"session_kwargs": session | (options.get("session_kwargs") or {})}
 
     async def _versioned(self, key: str) -> tuple[bytes, str]:
-        # The generation comes first, so that a write in between loses the race.
-        info = await self._timed(lambda: self._stat(self._path(key)), key, "read")
-        return bytes(await self._read(Range(key))), info.version
+        path = self._path(key)
+
+        async def read() -> tuple[bytes, str]:
+            # Asked for by its generation, the object cannot come from an old copy in a cache.
+            version = (await self._stat(path)).version
+            try:
+                return await self.fs._cat_file(path, generation=version), version
+            except FileNotFoundError:
+                raise faults.Transient("it keeps changing") from None
+
+        return await self._timed(read, key, "read")
+
+    async def _put(self, path: str, data: bytes, **condition: Any) -> None:
+        # By default, Google's caches serve a public object for an hour after it has changed.
+        uncached = {"cache_control": "no-cache"}
+        await self.fs._pipe_file(path, data, fixed_key_metadata=uncached, **condition)
 
     def _condition(self, version: str | None, refused_before: bool) -> dict[str, Any]:
         return {"if_generation_match": int(version or 0)}

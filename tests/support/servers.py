@@ -27,6 +27,9 @@ ENVIRONMENT = {
     "MINIO_UPDATE": "off",
     # Or gcsfs would ask Google, over gRPC, what kind of bucket it has.
     "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    # Or it might ask the cloud's metadata server what kind of machine this is.
+    "GCSFS_NO_TELEMETRY": "true",
+    "NO_GCE_CHECK": "true",
 }
 
 
