@@ -32,8 +32,9 @@ def write_cog(
 ) -> None:
     """`pieces` are [band, y, x] and may pass the grid's edge; elsewhere is the layer's fill.
 
-    They must not overlap. Classes get the layer's colours. The file appears whole or not at all: GDAL does not report every write
-    that fails, so the file is read back and compared with the pieces before it is published.
+    They must not overlap. Classes get the layer's colours. The file appears whole or not at all:
+    GDAL does not report every write that fails, so the file is read back and compared with the
+    pieces before it is published.
     """
     with TemporaryDirectory() as folder, rasterio.Env(**_OPTIONS):
         path = Path(folder, "final.tif")

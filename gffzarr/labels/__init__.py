@@ -12,7 +12,7 @@
 
 `hand`, `dem` and `worldcover` are files, lists of files or sources of [1, y, x]. `rivers` is a
 vector file or a GeoDataFrame with `riv_tc_usu`; without it the whole grid is mapped. `mapper` is
-one of `MAPPERS` or a `Mapper`. If no tile has radar, `NothingToMap` is raised. The result has:
+one of `MAPPERS` or a `Mapper`. If no pixel has radar, `NothingToMap` is raised. The result has:
 
 - `floodmap`: a `Mosaic`, compressed in memory. `.read(window)` gives uint8 [y, x], and it is a
   `FineSource` itself, for any grid on the same pixels. `members` has an ensemble's other maps;

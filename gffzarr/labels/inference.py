@@ -1,24 +1,23 @@
 """Running a mapper on windows of a scene, with neighbouring windows sharing one read."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from gffzarr.errors import GffError, InputError
 from gffzarr.grid import Grid, Window
-from gffzarr.labels.mappers import Batch, Mapper
-from gffzarr.labels.mosaic import by_cell, gather, hull, read_window
-from gffzarr.schema import SHARD, TILE
+from gffzarr.labels.mappers import Batch, LocalMapper, Mapper
+from gffzarr.labels.mosaic import by_cell, gather, grown, hull, read_window
+from gffzarr.schema import SHARD, TILE, UNLABELLED
 from gffzarr.store import FineSource
 
 # The windows that start in one square of this side are one task.
 CELL = 4 * TILE
 BATCH_SIZE = 16
-_MOST_ZEROS = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,68 +29,108 @@ class Inputs:
     pre: Sequence[FineSource]
     layers: Mapping[str, FineSource]
 
-    def survey(
-        self, tiles: Sequence[Window], look: Callable[[np.ndarray], Any]
-    ) -> dict[Window, Any]:
-        """`look` at the in-event radar of each tile that is clear of the swath's edge."""
-        return gather([partial(self._look, cell, look) for cell in by_cell(tiles, SHARD)])
+    def with_radar(self, tiles: Sequence[Window]) -> list[Window]:
+        """The tiles of which the in-event scene saw some part."""
+        found = gather([partial(self._seen, cell) for cell in by_cell(tiles, SHARD)])
+        return [tile for tile in tiles if found[tile]]
 
     def infer(self, windows: Sequence[Window], mapper: Mapper) -> dict[Window, np.ndarray]:
-        """Logits [member, 3, y, x] of the windows that are clear of every scene's edge."""
+        """Logits [member, 3, y, x] of the windows that have radar, NaN where they have none."""
         return gather([partial(self._infer, cell, mapper) for cell in by_cell(windows, CELL)])
 
-    def _cut(self, source: FineSource, windows: Sequence[Window]) -> dict[Window, np.ndarray]:
-        """The part of each window that is on the grid."""
-        parts = {w: part for w in windows if (part := w.overlap(self.grid.extent))}
-        if not parts:
-            return {}
-        area = hull(parts.values())
-        values = read_window(source, self.grid, area).astype(np.float32, copy=False)
-        return {window: values[:, *part.within(area)] for window, part in parts.items()}
+    def classify(self, tiles: Sequence[Window], mapper: LocalMapper) -> dict[Window, np.ndarray]:
+        """The classes of the tiles that have radar, unlabelled where they have none."""
+        return gather([partial(self._classify, cell, mapper) for cell in by_cell(tiles, SHARD)])
 
-    def _radar(self, source: FineSource, windows: Sequence[Window]) -> dict[Window, np.ndarray]:
-        pieces = self._cut(source, windows)
-        if any(len(radar) != 2 for radar in pieces.values()):
+    def _radar(self, source: FineSource, area: Window) -> tuple[np.ndarray, np.ndarray]:
+        """A scene's values, and its valid pixels. Zeros in both bands mark a swath's edge."""
+        radar = read_window(source, self.grid, area).astype(np.float32, copy=False)
+        if len(radar) != 2:
             raise InputError("A scene must yield VV and VH, as [2, y, x].")
-        return {window: radar for window, radar in pieces.items() if _clear(radar)}
+        vv, vh = radar
+        return radar, np.isfinite(vv) & np.isfinite(vh) & ((vv > 0) | (vh > 0))
 
-    def _look(self, tiles: list[Window], look: Callable[[np.ndarray], Any]) -> dict[Window, Any]:
-        return {tile: look(radar) for tile, radar in self._radar(self.post, tiles).items()}
+    def _seen(self, tiles: list[Window]) -> dict[Window, bool]:
+        area = self._around(tiles, 0)
+        _, valid = self._radar(self.post, area)
+        return {tile: bool(_part(valid, area, tile).any()) for tile in tiles}
+
+    def _around(self, windows: Sequence[Window], halo: int) -> Window:
+        area = grown(hull(windows), halo)
+        return area.overlap(self.grid.extent) or area
+
+    def _read(self, area: Window) -> tuple[Batch, np.ndarray] | None:
+        """An area as a batch of one, and the pixels that every scene saw, if there are any."""
+        scenes, valid = [], np.True_
+        for source in (self.post, *self.pre):
+            radar, seen = self._radar(source, area)
+            valid = seen & valid
+            if not valid.any():
+                return None
+            scenes.append((radar if seen.all() else np.where(seen, radar, np.float32(0)))[None])
+        layers = {
+            name: read_window(source, self.grid, area).astype(np.float32, copy=False)[None]
+            for name, source in self.layers.items()
+        }
+        return Batch(scenes[0], tuple(scenes[1:]), **layers), np.asarray(valid)
+
+    def _classify(self, tiles: list[Window], mapper: LocalMapper) -> dict[Window, np.ndarray]:
+        area = self._around(tiles, mapper.halo)
+        if (found := self._read(area)) is None:
+            return {}
+        batch, valid = found
+        [classes] = mapper.classes(batch)
+        classes |= ~valid * np.uint8(UNLABELLED)
+        parts = {tile: _part(classes, area, tile) for tile in tiles}
+        return {
+            tile: np.pad(part, _padding(part), constant_values=UNLABELLED)
+            for tile, part in parts.items()
+            if part.min() != UNLABELLED
+        }
 
     def _infer(self, windows: list[Window], mapper: Mapper) -> dict[Window, np.ndarray]:
-        scenes = []
-        for source in (self.post, *self.pre):
-            scenes.append(self._radar(source, windows))
-            windows = list(scenes[-1])
-        layers = {name: self._cut(source, windows) for name, source in self.layers.items()}
-        results = {}
+        windows = [window for window in windows if window.overlap(self.grid.extent)]
+        if not windows or (found := self._read(area := self._around(windows, 0))) is None:
+            return {}
+        whole, valid = found
+        seen = {w: part for w in windows if (part := _part(valid, area, w)).any()}
+        windows, results = list(seen), {}
         for start in range(0, len(windows), BATCH_SIZE):
             chosen = windows[start : start + BATCH_SIZE]
-            post, *pre = (_stacked(scene, chosen) for scene in scenes)
-            batch = Batch(post, tuple(pre), **{n: _stacked(v, chosen) for n, v in layers.items()})
+            post, *pre = (
+                _stacked(_filled(_part(scene[0], area, w), seen[w]) for w in chosen)
+                for scene in (whole.post, *whole.pre)
+            )
+            layers = {
+                name: _stacked(_part(getattr(whole, name)[0], area, w) for w in chosen)
+                for name in self.layers
+            }
+            batch = Batch(post, tuple(pre), **layers)
             logits = np.stack([_checked(member, batch) for member in mapper.members], axis=1)
             for window, values in zip(chosen, logits, strict=True):
-                seen = scenes[0][window].max(axis=0) > 0
-                if seen.shape != (TILE, TILE) or not seen.all():
-                    values[..., ~np.pad(seen, _padding(seen))] = np.nan
+                values[..., ~np.pad(seen[window], _padding(seen[window]))] = np.nan
                 results[window] = values
         return results
 
 
-def _clear(radar: np.ndarray) -> bool:
-    """Of the swath's edge. Most windows of a sparse scene fail at their first pixel."""
-    if not (np.isfinite(radar[0, 0, 0]) and np.isfinite(radar).all()):
-        return False
-    return bool(np.count_nonzero(radar <= 0) <= _MOST_ZEROS * radar.size)
+def _part(values: np.ndarray, area: Window, window: Window) -> np.ndarray:
+    """What lies in `window` of the values, [..., y, x], of `area`."""
+    return values[..., *(window.overlap(area) or window).within(area)]
+
+
+def _filled(radar: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Gaps take the window's median, as a network would read zeros as a shore."""
+    if seen.all():
+        return radar
+    return np.where(seen, radar, np.median(radar[:, seen], axis=1)[:, None, None])
 
 
 def _padding(values: np.ndarray) -> list[tuple[int, int]]:
     return [(0, 0)] * (values.ndim - 2) + [(0, TILE - side) for side in values.shape[-2:]]
 
 
-def _stacked(pieces: Mapping[Window, np.ndarray], windows: Sequence[Window]) -> np.ndarray:
+def _stacked(parts: Iterable[np.ndarray]) -> np.ndarray:
     """A window that passes the grid's last row or column is completed by mirroring."""
-    parts = (pieces[window] for window in windows)
     return np.stack(
         [p if p.shape[1:] == (TILE, TILE) else np.pad(p, _padding(p), "symmetric") for p in parts]
     )

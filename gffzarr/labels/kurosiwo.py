@@ -15,7 +15,7 @@ from torch import nn
 
 from gffzarr.errors import InputError, some
 from gffzarr.io import Download, Location, Storage, cache_folder, options_of, run_tasks
-from gffzarr.labels.mappers import Batch, Mapper, Survey
+from gffzarr.labels.mappers import Batch, Mapper
 from gffzarr.labels.scenes import Options
 from gffzarr.labels.snunet import SNUNet
 from gffzarr.labels.vit import FloodViT
@@ -67,7 +67,7 @@ class _Network(Mapper):
     def arguments(self, batch: Batch) -> list[np.ndarray]:
         raise NotImplementedError
 
-    def calibrated(self, survey: Survey) -> Self:
+    def loaded(self) -> Self:
         """Load the weights where they will run, so that a bad file stops the work at once."""
         ready = copy(self)
         [ready.digest] = run_tasks([self._digest])

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -29,6 +29,7 @@ from gffzarr.store import FineSource
 _log = logging.getLogger(__name__)
 
 MAPPERS = ("threshold", "vit", "snunet", "ensemble")
+_LEAST_MAPPED = 0.95
 SceneLike = Scene | FineSource | Files
 LayerLike = FineSource | Files | None
 
@@ -64,6 +65,12 @@ class Labels:
             (counts, ["n_background", "n_permanent_water", "n_flooded"]),
         )
         return pd.concat([pd.DataFrame(rows, columns=names) for rows, names in tables], axis=1)
+
+    @property
+    def whole_rowcols(self) -> np.ndarray:
+        """The `rowcols` of the tiles that are fit for a dataset: at most 5% of each is unmapped."""
+        mapped = self.tiles[["n_background", "n_permanent_water", "n_flooded"]].sum(axis=1)
+        return self.rowcols[mapped.to_numpy() >= _LEAST_MAPPED * TILE**2]
 
     @property
     def flooded_tiles(self) -> int:
@@ -129,7 +136,8 @@ def label(
         cover = layers.pop("worldcover", None)
         inputs = Inputs(area, scene.read, [before.read for before in pres], layers)
         lines = None if rivers is None else read_rivers(rivers, area, storage_options)
-        fitted, raw, dropped = _map_scene(inputs, mapper, lines, max_tiles, progress)
+        mapper = mapper.loaded()
+        raw, dropped = _map_scene(inputs, mapper, lines, max_tiles, progress)
         maps = {n: clean_mosaic(m, area, m.chunks, cleaning, cover) for n, m in raw.items()}
         if not maps[mapper.name].chunks:
             _log.info("No tile of %s can be mapped.", scene.name)
@@ -137,7 +145,7 @@ def label(
         attributes = {
             "labelling": "model-labelled",
             "mapper": mapper.name,
-            **fitted.attributes,
+            **mapper.attributes,
             "post_scene": scene.name,
             "pre_scenes": "; ".join(before.name for before in pres),
             "layers_given": " ".join(name for name, layer in given.items() if layer is not None),
@@ -149,40 +157,28 @@ def label(
             best = labels
     if best is None:
         raise NothingToMap(
-            "No tile can be mapped: each has nodata, or over 5% zeros, in some scene, or is open "
-            f"sea. Check that the scenes cover the same ground, over at least {TILE} × {TILE} "
-            "pixels."
+            "No pixel can be mapped: each lacks radar in some scene, or is open sea. Check that "
+            "the scenes cover the same ground."
         )
     return best
 
 
 class NothingToMap(InputError):
-    """No tile is clear of the edge of every scene."""
+    """No pixel has radar in every scene."""
 
 
 def _map_scene(
     inputs: Inputs, mapper: Mapper, rivers: Any, max_tiles: int, progress: bool
-) -> tuple[Mapper, dict[str, Mosaic], int]:
-    def usable(tiles: list[Window]) -> list[Window]:
-        seen = inputs.survey(tiles, len)
-        return [tile for tile in tiles if tile in seen]
-
+) -> tuple[dict[str, Mosaic], int]:
+    blank: set[Window] = set()
     if rivers is None:
         seeds = list(inputs.grid.extent.blocks())
         max_tiles = len(seeds)
     else:
-        seeds = seed_tiles(rivers, inputs.grid, usable)
-    blank: set[Window] = set()
-
-    def survey(look: Callable[[np.ndarray], Any]) -> list[Any]:
-        seen = inputs.survey(seeds, look)
-        blank.update(tile for tile in seeds if tile not in seen)
-        return list(seen.values())
-
-    fitted = mapper.calibrated(survey)
+        seeds = seed_tiles(rivers, inputs.grid, inputs.with_radar)
     total = max_tiles - len(blank) if rivers is None else max_tiles
     with progress_bar("Mapping", total, progress) as advance:
-        return fitted, *search(inputs, fitted, seeds, blank, max_tiles, advance)
+        return search(inputs, mapper, seeds, blank, max_tiles, advance)
 
 
 def _scenes(given: Any, units: str, options: Options) -> list[Scene]:

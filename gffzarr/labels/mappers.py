@@ -1,13 +1,12 @@
 """The interface of a flood mapper: windows of radar in, logits out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-# Applies a function to the in-event radar, [2, y, x], of each tile that the search starts from.
-Survey = Callable[[Callable[[np.ndarray], Any]], list[Any]]
+from gffzarr.labels.cleaning import CLASSES
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Mapper:
         """[window, 3, 224, 224], for background, permanent water and flood."""
         raise NotImplementedError
 
-    def calibrated(self, survey: Survey) -> "Mapper":
-        """The mapper to use on one in-event scene."""
+    def loaded(self) -> "Mapper":
+        """The mapper, ready to be sent to the workers."""
         return self
 
     @property
@@ -48,6 +47,23 @@ class Mapper:
     def attributes(self) -> dict[str, Any]:
         """What the labels should record, as flat JSON."""
         return {}
+
+
+class LocalMapper(Mapper):
+    """A mapper that takes windows of any size, so each pixel is mapped once and nothing is blended.
+
+    A subclass gives `classes`, and `halo`: the pixels of context that it needs on each side.
+    """
+
+    halo = 0
+
+    def classes(self, batch: Batch) -> np.ndarray:
+        """uint8 [window, y, x]. The batch's radar is 0 wherever it is missing."""
+        raise NotImplementedError
+
+    def logits(self, batch: Batch) -> np.ndarray:
+        classes = self.classes(batch)
+        return np.stack([classes == value for value in CLASSES], axis=1).astype(np.float32)
 
 
 class Ensemble(Mapper):
@@ -63,8 +79,8 @@ class Ensemble(Mapper):
     def logits(self, batch: Batch) -> np.ndarray:
         return np.mean([member.logits(batch) for member in self.members], axis=0)
 
-    def calibrated(self, survey: Survey) -> "Ensemble":
-        return Ensemble(*(member.calibrated(survey) for member in self.members))
+    def loaded(self) -> "Ensemble":
+        return Ensemble(*(member.loaded() for member in self.members))
 
     @property
     def members(self) -> Sequence[Mapper]:

@@ -1,129 +1,128 @@
-"""A mapper without weights: water is dark, and flood is water that was not dark before.
+"""A mapper without weights: water is dark in VH, and flood is water that was not dark before.
 
-A scene's histogram is seldom bimodal, as water is a small part of it, and splitting a single mode
-calls a third of dry land water. So the threshold comes only from blocks that hold both.
+Wind can make water as bright as land in VV, but hardly changes VH. No single threshold serves,
+though, as smooth fields are as dark as shallow or weedy water. So the mapper first finds cores,
+which are too dark to be anything but water, and then grows them over the dim ground beside them.
+Each test is local, so a scene needs no histogram with two modes, and may be all land or all water.
 """
 
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import cv2
 import numpy as np
 
 from gffzarr.geo import serial_opencv
-from gffzarr.grid import Window
-from gffzarr.labels.mappers import Batch, Mapper, Survey
-from gffzarr.schema import TILE
+from gffzarr.labels.mappers import Batch, LocalMapper
+from gffzarr.schema import FLOOD, PERMANENT_WATER, TILE
 
-_log = logging.getLogger(__name__)
-
-_SPECKLE_WINDOW = (5, 5)
-_BLOCKS = (TILE // 2, TILE // 4)
-_EDGES = np.linspace(-45, 5, 501)
-_LEVELS = (_EDGES[:-1] + _EDGES[1:]) / 2
-# Two modes: each a tenth of the block, apart by Ashman's D, and with a valley between them.
-_LEAST_SHARE = 0.1
-# A single Gaussian, cut in two, has a D of 2.65.
-_LEAST_ASHMAN_D = 3.0
-_HIGHEST_VALLEY = 0.75
-_VALLEY_SMOOTHING_BINS = 5
-# Fields beside forest or town have two modes too, but the darker is not as dark as water.
-_BRIGHTEST_WATER_DB = -18.0
-_LEAST_CONTRAST_DB = 5.0
+# Speckle is averaged over this many pixels each way, and then seldom strays further than this.
+_SPECKLE_PIXELS, _SPECKLE_DB = 5, 2.0
+# Cores are found on a grid of cells of this many pixels. Each is averaged with its eight
+# neighbours, unless it is darker than speckle can explain, as a pond or a narrow river is.
+_CELL = 4
+# How far a core looks for land and grows, and how far the shore may lie beyond that, in cells.
+_REACH, _SHORE = 16, 2
+# Calm water reflects almost nothing in VV, even where VH shows only the radar's own noise.
+_CALM_VV_DB = -19.0
+# Ground that is this dark in VH, and on average as far as a core looks, is open water.
+_OPEN_WATER_DB = -22.0
 _LEAST_DROP_DB = 3.0
 _HIGHEST_HAND_M = 15.0
+# -40 dB. Subtracting the radar's noise leaves some pixels of water at or near zero.
+_FAINTEST = np.float32(1e-4)
+_NEVER = np.float32(-np.inf)
 
 
-@serial_opencv()
-def brightness(radar: np.ndarray) -> np.ndarray:
-    """The mean of VV and VH in dB, with speckle averaged away. Zeros take no part.
+def _mean(values: np.ndarray, counted: np.ndarray, side: int) -> np.ndarray:
+    """The mean of the `counted` values in a square around each pixel, or NaN if there are none."""
+    total, count = (
+        cv2.boxFilter(plane, cv2.CV_32F, (side, side), normalize=False)
+        for plane in (np.where(counted, values, np.float32(0)), counted.view(np.uint8))
+    )
+    count[count == 0] = np.nan
+    return np.divide(total, count, out=total)
+
+
+def _decibels(power: np.ndarray, seen: np.ndarray, side: int) -> np.ndarray:
+    """The mean in dB of the `seen` pixels in a square around each pixel.
 
     Averaging power instead would move every shore into the water, as land is ten times as bright.
     """
-    power = radar[0] * radar[1]
-    seen = power > 0
-    smooth = cv2.blur(5 * np.log10(np.where(seen, power, 1)), _SPECKLE_WINDOW)
-    with np.errstate(invalid="ignore"):
-        return smooth if seen.all() else smooth / cv2.blur(seen.astype("f4"), _SPECKLE_WINDOW)
+    logs = np.maximum(power, _FAINTEST)
+    np.log(logs, out=logs)
+    means = cv2.blur(logs, (side, side)) if seen.all() else _mean(logs, seen, side)
+    means *= np.float32(10 / np.log(10))
+    return means
 
 
-def otsu(counts: np.ndarray) -> int:
-    """How many bins lie under the split with the most variance between its sides.
-
-    In an empty valley many splits are as good, and the middle one is taken.
-    """
-    below, mass = np.cumsum(counts)[:-1], np.cumsum(counts * _LEVELS)
-    above = counts.sum() - below
-    between = (mass[-1] * below - mass[:-1] * counts.sum()) ** 2 / np.maximum(below * above, 1)
-    between[below * above == 0] = 0
-    return int(np.median(np.flatnonzero(between == between.max()))) + 1
-
-
-def holds_water_and_land(counts: np.ndarray) -> bool:
-    split = otsu(counts)
-    sides = slice(None, split), slice(split, None)
-    if min(counts[side].sum() for side in sides) <= _LEAST_SHARE * counts.sum():
-        return False
-    dark, bright = (np.average(_LEVELS[side], weights=counts[side]) for side in sides)
-    spread = sum(
-        np.average((_LEVELS[side] - mean) ** 2, weights=counts[side])
-        for side, mean in zip(sides, (dark, bright), strict=True)
+def _cells(values: np.ndarray) -> np.ndarray:
+    """The value at the centre of each cell."""
+    centres = (
+        np.minimum(np.arange(0, side, _CELL) + _CELL // 2, side - 1) for side in values.shape
     )
-    if dark > min(_BRIGHTEST_WATER_DB, bright - _LEAST_CONTRAST_DB):
-        return False
-    if 2 * (bright - dark) ** 2 < _LEAST_ASHMAN_D**2 * spread:
-        return False
-    smooth = cv2.GaussianBlur(counts[None].astype(float), (0, 1), _VALLEY_SMOOTHING_BINS)[0]
-    low, high = smooth[:split].argmax(), split + smooth[split:].argmax()
-    return bool(smooth[low:high].min() < _HIGHEST_VALLEY * min(smooth[low], smooth[high]))
-
-
-def _bimodal_counts(radar: np.ndarray) -> np.ndarray:
-    """The summed histograms of a tile's bimodal blocks."""
-    decibels, total = brightness(radar), np.zeros(len(_LEVELS))
-    for side in _BLOCKS:
-        for block in Window(0, 0, *decibels.shape).blocks(side):
-            values = decibels[block.slices]
-            if values.size >= side**2 / 2 and (values < _BRIGHTEST_WATER_DB).any():
-                counts = np.histogram(values, len(_LEVELS), (_EDGES[0], _EDGES[-1]))[0]
-                total += counts * holds_water_and_land(counts)
-    return total
+    return values.take(next(centres), axis=0).take(next(centres), axis=1)
 
 
 @dataclass(frozen=True)
-class Threshold(Mapper):
-    """`decibels` bounds water's `brightness`. By default it is found from each scene."""
+class Threshold(LocalMapper):
+    """The default mapper, whose threshold follows the water and land near each pixel.
+
+    In VH, ground under `darkest_land_db` is water, ground over `brightest_water_db` is land, and
+    the two differ by at least `contrast_db`. `decibels` replaces all that with one fixed threshold
+    on the mean of VV and VH in dB.
+    """
 
     decibels: float | None = None
+    darkest_land_db: float = -25.0
+    brightest_water_db: float = -19.0
+    contrast_db: float = 6.5
     name = "threshold"
-
-    def calibrated(self, survey: Survey) -> "Threshold":
-        if self.decibels is not None:
-            return self
-        counts = np.sum(survey(_bimodal_counts), axis=0)
-        if not counts.any():
-            _log.warning("No part of the scene shows both water and land, so no water is mapped.")
-            return self
-        return replace(self, decibels=round(float(_EDGES[otsu(counts)]), 1))
+    halo = TILE // 2
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return {} if self.decibels is None else {"threshold_db": self.decibels}
+        if self.decibels is not None:
+            return {"threshold_db": self.decibels}
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
-    def logits(self, batch: Batch) -> np.ndarray:
-        logits = np.zeros((len(batch.post), 3, TILE, TILE), np.float32)
-        if self.decibels is None:
-            return logits
-        for i, (_, permanent, flood) in enumerate(logits):
-            now = brightness(batch.post[i])
-            water = np.nan_to_num(self.decibels - now, nan=-1)
+    @serial_opencv()
+    def classes(self, batch: Batch) -> np.ndarray:
+        classes = np.empty(batch.post[:, 0].shape, np.uint8)
+        for i, radar in enumerate(batch.post):
+            now = self._brightness(radar)
+            limit = self._limits(radar[0], now) if self.decibels is None else self.decibels
+            water = now < limit
             if batch.hand is not None:
-                np.fmin(water, _HIGHEST_HAND_M - batch.hand[i, 0], out=water)
-            change: Any = 1
-            if batch.pre:
-                before = np.mean([brightness(scene[i]) for scene in batch.pre], axis=0)
-                change = np.nan_to_num(before - np.maximum(self.decibels, now + _LEAST_DROP_DB))
-            permanent[...] = water - np.maximum(change, 0)
-            flood[...] = water + np.minimum(change, 0)
-        return logits
+                water &= ~(batch.hand[i, 0] > _HIGHEST_HAND_M)
+            np.multiply(water, np.uint8(FLOOD), out=classes[i])
+            if batch.pre and water.any():
+                before = np.mean([self._brightness(scene[i]) for scene in batch.pre], axis=0)
+                was_land = before > np.maximum(limit, now + _LEAST_DROP_DB)
+                classes[i][water & ~was_land] = PERMANENT_WATER
+        return classes
+
+    def _brightness(self, radar: np.ndarray) -> np.ndarray:
+        vv, vh = radar
+        power = vh if self.decibels is None else np.sqrt(vv * vh)
+        return _decibels(power, (vv > 0) | (vh > 0), _SPECKLE_PIXELS)
+
+    def _limits(self, vv_power: np.ndarray, vh_db: np.ndarray) -> np.ndarray:
+        """Each pixel's threshold on VH, which is -inf where no core reaches."""
+        vh, around = _cells(vh_db), 2 * _REACH + 1
+        seen = ~np.isnan(vh)
+        vh = np.minimum(_mean(vh, seen, 3), vh + _SPECKLE_DB)
+        vv = _cells(_mean(vv_power, vv_power > 0, _CELL))
+        vv = _decibels(vv, vv > 0, 3)
+        land = _mean(vh, vh > self.brightest_water_db, around)
+        cores = vh < np.fmax(land - self.contrast_db, self.darkest_land_db)
+        cores |= np.maximum(vh, _mean(vh, seen, around)) < _OPEN_WATER_DB
+        cores |= vv < _CALM_VV_DB
+        limits = np.fmin(_mean(vh, cores, around) + self.contrast_db, self.brightest_water_db)
+        dim, step = (vh < limits).view(np.uint8), np.ones((3, 3), np.uint8)
+        water = cores.view(np.uint8) & dim
+        for _ in range(_REACH):
+            water = cv2.dilate(water, step) & dim
+        limits[cv2.dilate(water, step, iterations=_SHORE) == 0] = _NEVER
+        height, width = vh_db.shape
+        return limits.repeat(_CELL, axis=1).repeat(_CELL, axis=0)[:height, :width]

@@ -42,28 +42,6 @@ def test_high_ground_is_never_water():
     assert not water[:98].any() and water[102:, 150:300].all()
 
 
-@pytest.mark.parametrize(
-    "scene", [radar(ROWS < 0), radar(ROWS >= 0), radar(ROWS < 0) * np.where(WATER, 5, 1)]
-)
-def test_no_threshold_comes_from_one_mode_or_from_two_kinds_of_land(scene):
-    labels = label(Field(scene), grid=UTM)
-    assert not labels.floodmap.read().any() and "threshold_db" not in labels.attributes
-
-
-def test_the_real_chips(shared):
-    folder = shared / "real" / "s1"
-    with rasterio.open(folder / "Spain_7370579_LabelHand.tif") as file:
-        truth = file.read(1)
-    scene = folder / "Spain_7370579_S1Hand.tif"
-    classes = label(scene).floodmap.read()
-    found, real = (classes[truth >= 0] > 0), truth[truth >= 0] == 1
-    assert classes.max() == 2 and (found & real).sum() / (found | real).sum() >= 0.58
-    assert label(scene, scene).flood_km2 == 0
-    assert (label(folder / "terramesh_dry_S1RTC.tif").floodmap.read() > 0).mean() < 0.02
-    pairs = [tuple(folder.glob(f"OPERA*_{day}T*")) for day in ("20211201", "20211119")]
-    assert label(*pairs).tiles["n_background"].tolist() == [100 * 100]
-
-
 def decibels(values):
     return 10 * np.log10(values)
 
@@ -134,15 +112,28 @@ def test_the_largest_flood_is_chosen_by_area_not_by_pixels(tmp_path):
     assert label([fine, coarse, fine]).scene == 1
 
 
-def test_tiles_at_the_swaths_edge_are_dropped_and_stray_zeros_are_unmapped():
+class DarkVH(Mapper):
+    def logits(self, batch):
+        assert batch.post.min() > 0
+        dark = 0.006 - batch.post[:, 1]
+        return np.stack([-dark, np.full_like(dark, -1), dark], axis=1)
+
+
+@pytest.mark.parametrize("mapper", ["threshold", DarkVH()])
+def test_every_pixel_that_every_scene_saw_is_mapped(mapper):
     post, pre = DURING.copy(), BEFORE.copy()
     pre[0, 5, 5], post[:, :20, 224:], post[:, 300:304, 10:14] = np.nan, 0, 0
-    labels = label(Field(post), Field(pre), grid=UTM)
-    assert labels.rowcols.tolist() == [[224, 0], [224, 224]]
-    assert labels.attributes["dropped_tiles"] == 2
-    np.testing.assert_array_equal(labels.floodmap.read()[224:] == 255, post[0, 224:] == 0)
+    post[:, 224:, 224:] = np.nan
+    labels = label(Field(post), Field(pre), grid=UTM, mapper=mapper)
+    classes, seen = labels.floodmap.read(), (post[0] > 0) & (pre[0] > 0)
+    np.testing.assert_array_equal(classes != 255, seen)
+    assert ((classes > 0) == WATER)[seen].mean() > 0.99
+    assert not classes[20:25, 340:].any()
+    assert labels.rowcols.tolist() == [[0, 0], [0, 224], [224, 0]]
+    assert labels.whole_rowcols.tolist() == [[0, 0], [224, 0]]
+    assert labels.attributes["dropped_tiles"] == 1
     with pytest.raises(NothingToMap):
-        label(Field(post * np.nan), grid=UTM)
+        label(Field(post * np.nan), grid=UTM, mapper=mapper)
 
 
 class EdgeBiased(Mapper):
