@@ -2,8 +2,8 @@
 
 python -m benchmarks.gpu [STORE] [--models utae,lstm] [--steps 300] [--train EPOCHS]
 
-Without STORE it makes an invented one, which needs GDAL. `--models=` times the loader alone. `--train` also trains each model on fold
-0 with `gffzarr.train`, and predicts its test split.
+Without STORE it makes an invented one, which needs GDAL. `--train` also trains each model on fold
+0 with `gffzarr.train`, and predicts its test split. `--models=` times the loader alone.
 """
 
 import argparse

@@ -41,6 +41,7 @@ class TunedPeer:
         if storage.is_s3:
             bucket, _, prefix = f"{storage.root}/".partition("/")
             base = {"driver": "s3", "bucket": bucket, "path": prefix, "aws_region": "us-east-1"}
+            base["aws_credentials"] = {"type": "environment"}
             base["endpoint"] = storage.options["endpoint_url"]
         shared = tensorstore.Context({"cache_pool": {"total_bytes_limit": 2**24}})
         for roi, cube in store.readers(store.roi_table.index).items():

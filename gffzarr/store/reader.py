@@ -4,6 +4,7 @@ Reads are planned first and run later, so that one round of requests can serve m
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -36,15 +37,27 @@ class ChunkRead(NamedTuple):
     shape: tuple[int, ...] | None = None
     part: Any = None
 
-    def decode(self, data: Bytes) -> None:
-        chunk = self.out if self.shape is None else np.empty(self.shape, self.out.dtype)
-        try:
-            codec.decode(data, chunk)
-        except (RuntimeError, ValueError) as error:
-            source = self.source
-            raise Damaged(f"{source.about}: {source.key} is damaged ({error}).") from error
-        if self.shape is not None:
-            self.out[...] = chunk[self.part]
+
+def decode_reads(reads: Iterable[ChunkRead], chunks: Chunks) -> None:
+    """Carry out reads whose chunks have been fetched. A chunk that several share is decoded once."""
+    shared = defaultdict(list)
+    for read in reads:
+        if read.shape is None:
+            _decode(read.source, chunks, read.out)
+        else:
+            shared[read.source, read.shape].append(read)
+    for (source, shape), parts in shared.items():
+        chunk = np.empty(shape, parts[0].out.dtype)
+        _decode(source, chunks, chunk)
+        for read in parts:
+            read.out[...] = chunk[read.part]
+
+
+def _decode(source: Range, chunks: Chunks, out: np.ndarray) -> None:
+    try:
+        codec.decode(chunks[source], out)
+    except (RuntimeError, ValueError) as error:
+        raise Damaged(f"{source.about}: {source.key} is damaged ({error}).") from error
 
 
 def fetch_chunks(
@@ -87,9 +100,7 @@ def run_reads(
     cache: "DiskCache | None" = None,
 ) -> None:
     """Fetch and decode."""
-    chunks = fetch_chunks(storage, (read.source for read in reads), cancel, cache)
-    for read in reads:
-        read.decode(chunks[read.source])
+    decode_reads(reads, fetch_chunks(storage, (read.source for read in reads), cancel, cache))
 
 
 class CubeReader:

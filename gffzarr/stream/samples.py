@@ -15,7 +15,15 @@ from gffzarr.errors import InputError, check_known
 from gffzarr.grid import Window, reach
 from gffzarr.io import DEFAULT_DISK_BYTES, DiskCache, Location
 from gffzarr.schema import LAYERS, SampleSpec
-from gffzarr.store import ChunkRead, Chunks, CubeReader, Snapshot, fetch_chunks, run_reads
+from gffzarr.store import (
+    ChunkRead,
+    Chunks,
+    CubeReader,
+    Snapshot,
+    decode_reads,
+    fetch_chunks,
+    run_reads,
+)
 from gffzarr.stream.blocks import nearby_blocks
 from gffzarr.stream.buffers import Allocate, BufferPool
 from gffzarr.stream.context_cache import DEFAULT_CACHE_BYTES, ContextCache, ContextCells, RoiContext
@@ -195,9 +203,7 @@ class SampleReader:
 
         held = self._memory()[0].get(list(by_roi), load)
         if chunks:
-            fetched = chunks()
-            for read in reads:
-                read.decode(fetched[read.source])
+            decode_reads(reads, chunks())
         batch["lead_days"] = torch.tensor([cube.roi.lead_days for cube in cubes])
         batch["index"] = torch.from_numpy(self._index[index])
         if self._places:
