@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jinja2
@@ -12,15 +12,22 @@ from matplotlib.figure import Figure
 
 from gffzarr.benchmarking import paper
 from gffzarr.benchmarking.results import Results, Trial
-from gffzarr.benchmarking.tables import ScoreTable, tables
-from gffzarr.grid import Window, extent_of, thinned
+from gffzarr.benchmarking.tables import Best, ScoreTable, tables
 from gffzarr.io import Storage
-from gffzarr.plot import style
-from gffzarr.schema import BACKGROUND, TILE, UNLABELLED, WATER
-from gffzarr.scoring import MASKS, cell
-from gffzarr.store import CubeReader, Snapshot, cube_path
+from gffzarr.plot import (
+    OUTCOME_COLOURS,
+    add_outcome_legend,
+    draw_curves,
+    draw_skill,
+    marked,
+    outcome_image,
+    style,
+)
+from gffzarr.schema import TILE
+from gffzarr.scoring import MASKS, cell, open_predictions
+from gffzarr.store import Snapshot
 
-_COLOURS = {**style.OUTCOMES, "permanent water, not scored": "#000000"}
+FIGURES = ("f1", "curves", "skill")
 _MAP_COLUMNS, _MAP_PIXELS = 3, 450
 # A map reaches this many tiles from its centre, so that floods stay visible in a large ROI.
 _MAP_TILES = 6
@@ -35,21 +42,28 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; 
 h2 { font-size: 1.15em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: left }
+td { min-width: 6.5em }
 tr.paper { color: #666; font-style: italic }
 img { max-width: 100% }
 </style>
 <h1>GFF benchmark</h1>
 <ul>{% for note in notes %}<li>{{ note }}</li>{% endfor %}</ul>
-<img alt="Each model's F1 in each fold" src="{{ chart }}">
+<img alt="Each model's F1 in each fold" src="{{ figures.f1 }}">
 {% for table in tables if table.rows %}
 <h2>{{ table.title }}</h2>
 <table>
 <tr>{% for heading in table.headings %}<th>{{ heading }}</th>{% endfor %}</tr>
 {% for row in table.rows %}<tr{% if row[0].endswith("(paper)") %} class="paper"{% endif %}>
-{%- for value in row %}<td>{{ value }}</td>{% endfor %}</tr>
+{%- for value in row %}
+<td>{% if is_best(value) %}<strong>{{ value }}</strong>{% else %}{{ value }}{% endif %}</td>
+{%- endfor %}</tr>
 {% endfor %}</table>
 {% endfor %}
-<h2>Hits, misses and false alarms</h2>
+{% if figures.curves %}<h2>Precision, recall and reliability</h2>
+<img alt="Each model's precision-recall and reliability curves" src="{{ figures.curves }}">
+{% endif %}{% if figures.skill %}<h2>Skill against the days hidden</h2>
+<img alt="Each model's scores against the days hidden" src="{{ figures.skill }}">
+{% endif %}<h2>Hits, misses and false alarms</h2>
 <p>Around the largest flood of each fold, chosen by the labels alone, for each model's first seed.
 Each F1 is that of the whole ROI.</p>
 {% for title, image in maps %}<h3>{{ title }}</h3>
@@ -60,12 +74,26 @@ Each F1 is that of the whole ROI.</p>
 )
 
 
-def html(store: Snapshot, storage: Storage, results: Results) -> str:
+def figures(results: Results) -> dict[str, bytes]:
+    """The charts that these results allow, as PNG files by name."""
+    found = {"f1": _chart(results)}
+    if results.histograms:
+        title = _marked("Probabilities of water, pooled over folds and seeds", results)
+        found["curves"] = draw_curves(results.histograms, title)
+    if results.earlier:
+        title = _marked("Overall skill: mean ± standard deviation over folds", results)
+        found["skill"] = draw_skill(results.skill.query("stratum == 'overall'"), title)
+    return {name: _png(figure) for name, figure in found.items()}
+
+
+def html(store: Snapshot, storage: Storage, results: Results, charts: Mapping[str, bytes]) -> str:
+    """The page, with what `figures` gave as `charts`."""
     return _PAGE.render(
         notes=results.notes,
-        chart=_embedded(_chart(results)),
+        figures={name: _embedded(png) for name, png in charts.items()},
         tables=[*tables(results), *_details(results)],
         maps=[_maps(store, storage, results, fold) for fold in results.folds],
+        is_best=lambda value: isinstance(value, Best),
     )
 
 
@@ -98,17 +126,18 @@ def _details(results: Results) -> Iterator[ScoreTable]:
     )
 
 
-def _embedded(figure: Figure) -> str:
+def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return buffer.getvalue()
+
+
+def _embedded(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def _marked(title: str, results: Results) -> str:
-    """A figure is often copied without its page."""
-    flags = (("invented", "invented data"), ("partial", "partial test sets"))
-    marks = [text for flag, text in flags if any(s[flag] for s in results.folds.values())]
-    return f"{title} ({', '.join(marks)})" if marks else title
+    return marked(title, (trial.report["scored"] for trial in results.trials))
 
 
 def _chart(results: Results) -> Figure:
@@ -127,7 +156,7 @@ def _chart(results: Results) -> Figure:
             )
     axes.set_yticks(range(len(results.models)), results.models)
     axes.set(xlabel="Overall F1", ylim=(len(results.models) - 0.4, -0.6))
-    axes.set_title(_marked("F1 on held-out ROIs", results))
+    axes.set_title(_marked("F1 on the test ROIs", results))
     axes.grid(axis="x", color=style.DRY)
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
     return figure
@@ -139,33 +168,25 @@ def _maps(store: Snapshot, storage: Storage, results: Results, fold: int) -> tup
         if trial.fold == fold:
             first.setdefault(trial.model, trial)
     tiles = _around_largest_flood(store, results.folds[fold]["rois"])
-    roi, rowcols = tiles["roi"].iloc[0], tiles[["row", "col"]].to_numpy()
-    cube, mask = store.reader(roi), MASKS[results.folds[fold]["mask"]]
-
-    def image(source: CubeReader, layer: str) -> np.ndarray:
-        windows = [Window(*place) for place in rowcols.tolist()]
-        pieces = zip(windows, source.read_tiles(layer, rowcols)[:, 0], strict=True)
-        fill = np.uint8(UNLABELLED)
-        return thinned(cube.roi.grid, extent_of(rowcols), pieces, fill, _MAP_PIXELS)[0]
-
-    labels, permanent = image(cube, "floodmap"), image(cube, mask.layer) == mask.value
-    rows = -(-len(first) // _MAP_COLUMNS)
-    height = 3.2 * float(np.clip(labels.shape[0] / labels.shape[1], 0.3, 1.3)) + 0.35
-    figure = Figure((3.3 * _MAP_COLUMNS, rows * height + 0.8), layout="constrained")
-    for place, model in enumerate(results.models, start=1):
-        trial = first[model]
-        predicted = image(
-            CubeReader(storage, f"predictions/{trial.key}/{cube_path(roi)}"), WATER.name
+    roi, mask = tiles["roi"].iloc[0], MASKS[results.folds[fold]["mask"]]
+    images = {}
+    for model in results.models:
+        place = first[model].predictions or storage.child(f"predictions/{first[model].key}")
+        predictions = open_predictions(place)
+        images[model], grid = outcome_image(
+            store.reader(roi), predictions, mask, tiles, _MAP_PIXELS
         )
-        outcomes = np.where(permanent, len(style.OUTCOMES), 2 * (labels != BACKGROUND) + predicted)
-        axes = figure.add_subplot(rows, _MAP_COLUMNS, place, xticks=[], yticks=[])
-        style.show_classes(axes, np.where(labels == UNLABELLED, UNLABELLED, outcomes), _COLOURS)
-        f1 = trial.report["by"]["roi"].get(roi, {}).get("f1")
+    rows = -(-len(images) // _MAP_COLUMNS)
+    height = 3.2 * float(np.clip(grid.height / grid.width, 0.3, 1.3)) + 0.35
+    figure = Figure((3.3 * _MAP_COLUMNS, rows * height + 0.8), layout="constrained")
+    for number, (model, image) in enumerate(images.items(), start=1):
+        axes = figure.add_subplot(rows, _MAP_COLUMNS, number, xticks=[], yticks=[])
+        style.show_classes(axes, image, OUTCOME_COLOURS)
+        f1 = first[model].report["by"]["roi"].get(roi, {}).get("f1")
         axes.set_title(f"{model}: F1 {cell(f1)}", fontsize=10)
-    handles = style.legend_handles(_COLOURS)
-    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
+    add_outcome_legend(figure)
     figure.suptitle(_marked(f"{len(tiles)} tiles of {roi}", results))
-    return f"Fold {fold}", _embedded(figure)
+    return f"Fold {fold}", _embedded(_png(figure))
 
 
 def _around_largest_flood(store: Snapshot, rois: list[str]) -> pd.DataFrame:

@@ -4,7 +4,17 @@ from .maps import draw_world as draw_world
 from .maps import label_degrees as label_degrees
 from .maps import roi as roi
 from .maps import rois as rois
+from .mistakes import OUTCOME_COLOURS as OUTCOME_COLOURS
+from .mistakes import add_outcome_legend as add_outcome_legend
+from .mistakes import outcome_image as outcome_image
+from .mistakes import outcomes as outcomes
+from .mistakes import worst_tiles as worst_tiles
 from .sample import tile as tile
+from .scores import curves as curves
+from .scores import draw_curves as draw_curves
+from .scores import draw_skill as draw_skill
+from .scores import marked as marked
+from .scores import skill as skill
 from .style import BLUE as BLUE
 from .style import DRY as DRY
 from .style import LABELS as LABELS

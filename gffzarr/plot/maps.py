@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gffzarr.errors import check_known
 from gffzarr.geo import sea_coast
-from gffzarr.grid import LONLAT, extent_of, thinned, wrap_longitude
+from gffzarr.grid import LONLAT, Grid, extent_of, thinned, wrap_longitude
 from gffzarr.io import Location
 from gffzarr.plot import style
 from gffzarr.schema import CUBE_LAYERS, UNLABELLED
@@ -49,9 +49,7 @@ def roi(store: Location | Snapshot, roi: str, layer: str | None = None) -> Figur
 
     figure = style.Picture((8, 7.5), layout="compressed")
     axes = figure.subplots()
-    west, south, east, north = np.array(grid.bounds) / (1 if grid.crs == LONLAT else 1000)
-    aspect = 1 / np.cos(np.radians((south + north) / 2)) if grid.crs == LONLAT else 1
-    place: dict[str, Any] = {"extent": (west, east, south, north), "aspect": aspect}
+    place = placed(grid)
     if layer == "floodmap":
         style.show_classes(axes, image, style.LABELS, **place)
         handles = style.legend_handles(style.LABELS | {"no label": "white"})
@@ -61,6 +59,20 @@ def roi(store: Location | Snapshot, roi: str, layer: str | None = None) -> Figur
         values, colours = (decibels(image), "gray") if radar else (image, "cividis")
         label = "Sentinel-1 VV (dB)" if radar else f"{CUBE_LAYERS[layer].long_name} (m)"
         figure.colorbar(axes.imshow(values, cmap=colours, **place), label=label, shrink=0.7)
+    label_map(axes, grid)
+    axes.set_title(title_of(cube.roi), fontsize="medium")
+    return figure
+
+
+def placed(grid: Grid) -> dict[str, Any]:
+    """The options of `imshow` that put an image on a grid, in degrees or kilometres."""
+    west, south, east, north = np.array(grid.bounds) / (1 if grid.crs == LONLAT else 1000)
+    aspect = 1 / np.cos(np.radians((south + north) / 2)) if grid.crs == LONLAT else 1
+    return {"extent": (west, east, south, north), "aspect": aspect}
+
+
+def label_map(axes: Axes, grid: Grid) -> None:
+    """Name and mark the axes of an image that is `placed`."""
     if grid.crs == LONLAT:
         label_degrees(axes)
     else:
@@ -68,8 +80,6 @@ def roi(store: Location | Snapshot, roi: str, layer: str | None = None) -> Figur
         axes.set(xlabel=f"x (km, {name})", ylabel="y (km)")
     axes.ticklabel_format(useOffset=False)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5], min_n_ticks=1))
-    axes.set_title(title_of(cube.roi), fontsize="medium")
-    return figure
 
 
 def label_degrees(axes: Axes) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gffzarr.cli.commands.scoring import Mask, check_figure_path
 from gffzarr.cli.options import (
     StorageOptions,
     StoreArgument,
@@ -25,19 +26,38 @@ def plot(
     ] = None,
     tile: Annotated[int | None, typer.Option(help="Draw this tile with its context.")] = None,
     layer: Annotated[str | None, typer.Option(help="floodmap, s1, dem or hand.")] = None,
+    predictions: Annotated[
+        str | None,
+        typer.Option(metavar="PLACE", help="Draw their hits, misses and false alarms."),
+    ] = None,
+    worst: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Draw the N tiles where the predictions are most wrong."),
+    ] = None,
+    mask: Mask = "worldcover",
     out: Annotated[Path | None, typer.Option(help="A .png, .pdf or .svg file.")] = None,
     overwrite: Overwrite = False,
     storage_option: StorageOptions = None,
 ) -> None:
-    """Draw a map of all ROIs, a whole ROI, or one tile."""
+    """Draw a map of all ROIs, a whole ROI, one tile, or a prediction's errors."""
     import gffzarr
 
     if roi is None and (tile is not None or layer):
         raise InputError("--tile and --layer need an ROI.")
-    if out and out.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"{out} is not a .png, .pdf or .svg file.")
+    if predictions is None and worst is not None:
+        raise InputError("--worst needs --predictions.")
+    if predictions is not None and (tile is not None or layer):
+        raise InputError("--predictions goes with an ROI or --worst, not with --tile or --layer.")
+    check_figure_path(out)
     opened = gffzarr.open(store, parse_storage_options(storage_option))
-    if roi is None:
+    if predictions is not None and roi is not None and worst is None:
+        figure = gffzarr.plot.outcomes(opened, predictions, roi, mask=mask)
+        name = f"{roi}-outcomes"
+    elif predictions is not None:
+        count = {} if worst is None else {"count": worst}
+        figure = gffzarr.plot.worst_tiles(opened, predictions, roi, mask=mask, **count)
+        name = f"{roi}-worst-tiles" if roi else "worst-tiles"
+    elif roi is None:
         figure, name = gffzarr.plot.rois(opened), "rois"
     elif tile is None:
         figure, name = gffzarr.plot.roi(opened, roi, layer), f"{roi}-{layer}" if layer else roi

@@ -1,6 +1,7 @@
-"""`gffzarr evaluate` and `gffzarr compare`."""
+"""The commands that score: `evaluate`, `compare`, `skill` and `assess`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +14,7 @@ from gffzarr.cli.options import (
     parse_storage_options,
     split_commas,
 )
-from gffzarr.errors import check_known
+from gffzarr.errors import InputError, check_known
 
 app = typer.Typer()
 
@@ -41,6 +42,14 @@ IncludeBuilt = Annotated[
 ]
 
 
+def check_figure_path(path: Path | None) -> None:
+    """Refuse a place where a figure cannot be saved, before the work of drawing it."""
+    if path and path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{path} is not a .png, .pdf or .svg file.")
+    if path and not path.expanduser().parent.is_dir():
+        raise InputError(f"There is no folder {path.parent} to hold {path.name}.")
+
+
 @app.command()
 def evaluate(
     store: StoreArgument,
@@ -52,6 +61,14 @@ def evaluate(
         typer.Option(help="Add rows by continent, climate_zone, lead_time or roi. Repeatable."),
     ] = None,
     mask: Mask = "worldcover",
+    probability: Annotated[
+        bool | None,
+        typer.Option(help="Require or ignore probabilities. By default, any are scored."),
+    ] = None,
+    figure: Annotated[
+        Path | None,
+        typer.Option(help="Draw the precision-recall and reliability curves to this file."),
+    ] = None,
     as_json: AsJson = False,
     skip_incomplete: SkipIncomplete = False,
     include_built: IncludeBuilt = False,
@@ -59,9 +76,12 @@ def evaluate(
     storage_option: StorageOptions = None,
 ) -> None:
     """Score predictions against a store's labels."""
-    from gffzarr import scoring
+    from gffzarr import plot, scoring
     from gffzarr.scoring import BREAKDOWNS
 
+    check_figure_path(figure)
+    if figure and probability is False:
+        raise InputError("--figure draws probabilities, so it cannot go with --no-probability.")
     breakdowns = split_commas(by) or []
     check_known("breakdown", breakdowns, BREAKDOWNS)
     with cluster(scheduler):
@@ -71,12 +91,15 @@ def evaluate(
             fold,
             split,
             mask=mask,
+            probability=True if figure else probability,
             skip_incomplete=skip_incomplete,
             include_built=include_built,
             storage_options=parse_storage_options(storage_option),
             progress=not as_json,
         )
     typer.echo(json.dumps(report, indent=2) if as_json else report.table(breakdowns))
+    if figure:
+        plot.curves(report).savefig(figure.expanduser())
 
 
 @app.command()
@@ -87,7 +110,10 @@ def compare(
     fold: Fold = None,
     split: Split = None,
     metric: Annotated[
-        str, typer.Option(help="f1, f1_water, f1_background, precision, recall or iou.")
+        str,
+        typer.Option(
+            help="f1, f1_water, f1_background, precision, recall, iou, brier or average_precision."
+        ),
     ] = "f1",
     mask: Mask = "worldcover",
     as_json: AsJson = False,
@@ -114,3 +140,41 @@ def compare(
             progress=not as_json,
         )
     typer.echo(json.dumps(comparison, indent=2) if as_json else str(comparison))
+
+
+@app.command()
+def skill(
+    store: StoreArgument,
+    predictions: Annotated[
+        list[str],
+        typer.Argument(help="One model's predictions, each with its own --issue-days-before."),
+    ],
+    fold: Fold = None,
+    split: Split = None,
+    mask: Mask = "worldcover",
+    figure: Annotated[Path | None, typer.Option(help="Draw the scores to this file.")] = None,
+    as_json: AsJson = False,
+    skip_incomplete: SkipIncomplete = False,
+    include_built: IncludeBuilt = False,
+    scheduler: Scheduler = None,
+    storage_option: StorageOptions = None,
+) -> None:
+    """Show how a model's scores fall as more days before the flood are hidden."""
+    from gffzarr import plot, scoring
+
+    check_figure_path(figure)
+    with cluster(scheduler):
+        scores = scoring.skill(
+            store,
+            predictions,
+            fold,
+            split,
+            mask=mask,
+            skip_incomplete=skip_incomplete,
+            include_built=include_built,
+            storage_options=parse_storage_options(storage_option),
+            progress=not as_json,
+        )
+    typer.echo(json.dumps(scores, indent=2) if as_json else str(scores))
+    if figure:
+        plot.skill(scores).savefig(figure.expanduser())
