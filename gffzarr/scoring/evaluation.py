@@ -127,7 +127,9 @@ def _fold_and_split(
                 "have no tiles in common. Predict both for one split."
             )
     if fold is None:
-        fold, *later = sorted({each.fold for each in made if each.fold is not None}) or [0]
+        folds = [each.fold for each in made if each.split != "all" and each.fold is not None]
+        folds = folds or [each.fold for each in made if each.fold is not None]
+        fold, *later = sorted(set(folds)) or [0]
         if later and split != "all":
             raise InputError(
                 f"These predictions are for different folds, {fold} and {later[0]}, so they "
