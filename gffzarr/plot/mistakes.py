@@ -148,7 +148,8 @@ def worst_tiles(
     worst = counts.loc[(counts["fp"] + counts["fn"]).nlargest(int(count)).index]
     columns = min(len(worst), _COLUMNS)
     rows = -(-len(worst) // columns)
-    figure = style.Picture((max(2.8 * columns, 8.5), 3.1 * rows + 1.1), layout="constrained")
+    figure = style.Picture((max(2.8 * columns, 8.5), 3.1 * rows + 1.3))
+    figure.set_layout_engine("constrained", h_pad=0.1)
     for place, tile in enumerate(worst.to_dict("records")):
         axes = figure.add_subplot(rows, columns, place + 1, xticks=[], yticks=[])
         cube = store.reader(tile["roi"])

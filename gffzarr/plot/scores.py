@@ -76,6 +76,7 @@ def draw_curves(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
     labels = ("Precision", "Share that was water", "Share of pixels")
     for axes, label in zip(grid[:, 0], labels, strict=True):
         axes.set_ylabel(label)
+    grid[2, 0].set_ylim(min(grid[2, 0].get_ylim()[0], 0.008), 1.5)
     _add_legend(figure, looks | {"no skill (top); perfectly reliable (middle)": _REFERENCE})
     figure.suptitle(title)
     return figure
@@ -90,13 +91,10 @@ def _draw_stratum(
 ) -> None:
     for model, histogram in histograms.items():
         curve, bins = precision_recall(histogram), reliability(histogram)
-        ranking.plot(
-            curve["recall"],
-            curve["precision"],
-            drawstyle="steps-post",
-            markevery=0.2,
-            **looks[model],
-        )
+        # Each precision holds down to the next recall, so the area below is the average precision.
+        recall, precision = [*curve["recall"], 0], [*curve["precision"], *curve["precision"][-1:]]
+        if precision:
+            ranking.plot(recall, precision, drawstyle="steps-post", markevery=0.2, **looks[model])
         reliable.plot(bins["probability"], bins["observed"], **looks[model])
         sizes.plot(bins["probability"], np.divide(bins["pixels"], histogram.sum()), **looks[model])
     dry, water = np.sum(list(histograms.values()), axis=(0, 2))

@@ -1,6 +1,8 @@
 """What a score says of its test set, and of how its predictions were made."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +27,13 @@ def test_the_test_set_changes_when_a_tile_becomes_coastal(store, perfect):
 
     before, further, swapped = hashes([5.0, 20.0]), hashes([9.0, 90.0]), hashes([20.0, 5.0])
     assert before == further and before[0] != swapped[0] and before[1] == swapped[1]
+
+
+def test_the_label_set_is_the_hash_that_version_0_1_printed(tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format-1.tar.xz"
+    shutil.unpack_archive(fixture, tmp_path, filter="data")
+    scored = evaluate(tmp_path / "store", tmp_path / "predictions")["scored"]
+    assert (scored["label_set"], scored["seen"]) == ("e2c078059f14123b", [])
 
 
 def test_counts_that_version_0_1_saved_open_and_compare(store, sharp, tmp_path):
