@@ -72,7 +72,7 @@ def draw_curves(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
     looks = dict(zip(tables, _looks(), strict=False))
     for (name, histograms), column in zip(strata.items(), grid.T, strict=True):
         column[0].set_title(name)
-        _draw_stratum(*column, histograms, looks)
+        _draw_stratum(column, histograms, looks)
     labels = ("Precision", "Share that was water", "Share of pixels")
     for axes, label in zip(grid[:, 0], labels, strict=True):
         axes.set_ylabel(label)
@@ -83,12 +83,11 @@ def draw_curves(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
 
 
 def _draw_stratum(
-    ranking: Axes,
-    reliable: Axes,
-    sizes: Axes,
+    column: Iterable[Axes],
     histograms: Mapping[str, np.ndarray],
     looks: Mapping[str, Mapping[str, Any]],
 ) -> None:
+    ranking, reliable, sizes = column
     for model, histogram in histograms.items():
         curve, bins = precision_recall(histogram), reliability(histogram)
         # Each precision holds down to the next recall, so the area below is the average precision.

@@ -38,19 +38,7 @@ def test_the_label_set_is_the_hash_that_version_0_1_printed(tmp_path):
 
 def test_counts_that_version_0_1_saved_open_and_compare(store, sharp, tmp_path):
     new = evaluate(store, sharp, probability=False)
-    kept = [
-        "fold",
-        "split",
-        "rois",
-        "tiles",
-        "skipped",
-        "absent",
-        "partial",
-        "mask",
-        "store",
-        "invented",
-        "seen",
-    ]
+    added = {"label_set", "issue_days_before", "overlap", "members"}
     scored = {k: v for k, v in new["scored"].items() if k not in added} | {
         "test_set": new["scored"]["label_set"]
     }

@@ -54,8 +54,8 @@ def plot(
         figure = gffzarr.plot.outcomes(opened, predictions, roi, mask=mask)
         name = f"{roi}-outcomes"
     elif predictions is not None:
-        count = {} if worst is None else {"count": worst}
-        figure = gffzarr.plot.worst_tiles(opened, predictions, roi, mask=mask, **count)
+        count = 12 if worst is None else worst
+        figure = gffzarr.plot.worst_tiles(opened, predictions, roi, count, mask=mask)
         name = f"{roi}-worst-tiles" if roi else "worst-tiles"
     elif roi is None:
         figure, name = gffzarr.plot.rois(opened), "rois"
