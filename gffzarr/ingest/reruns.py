@@ -27,7 +27,7 @@ from gffzarr.store import (
 )
 
 # Versions of PROJ, GEOS and gffzarr agree on a distance to the coast at least this well.
-_SAME_KM = {"atol": 0.05, "rtol": 1e-3}
+_SAME_KM, _SAME_SHARE = 0.05, 1e-3
 
 
 class Held:
@@ -99,7 +99,7 @@ class Held:
 def _fits(cube: CubeReader, coast: Coastline) -> bool:
     tiles = cube.read_tile_list()
     boxes = lonlat_bounds(cube.roi.grid, np.stack([tiles["row"], tiles["col"]], axis=1))
-    return bool(np.allclose(coast.distance_km(boxes), tiles["coast_km"], **_SAME_KM))
+    return bool(np.allclose(coast.distance_km(boxes), tiles["coast_km"], _SAME_SHARE, _SAME_KM))
 
 
 def with_held_distances(plan: RoiPlan, tiles: pd.DataFrame) -> RoiPlan:

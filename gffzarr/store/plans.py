@@ -49,7 +49,7 @@ class Failure(NamedTuple):
     overtaken: bool = False
 
 
-def attempt(task: Callable[..., T], *arguments: Any) -> T | Failure:
+def attempt(task: Callable[..., T | Failure], *arguments: Any) -> T | Failure:
     """Keep one ROI's fault from stopping the others. An outage is no fault of one ROI."""
     try:
         return task(*arguments)
