@@ -1,6 +1,7 @@
-"""Flood events: the Dartmouth Flood Observatory's archive, or a user's own table."""
+"""Flood events: the Dartmouth Flood Observatory's archive, EM-DAT's, or a user's own table."""
 
 import os
+import re
 from collections.abc import Collection
 from datetime import date
 
@@ -9,52 +10,82 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from gffzarr.curate import emdat
 from gffzarr.curate.causes import NOT_GIVEN, group_cause
-from gffzarr.errors import InputError, check_known
-from gffzarr.geo import Order, Table, circle, cut_at_180, read_table, to_lonlat, wrapped
+from gffzarr.errors import InputError, check_known, some
+from gffzarr.geo import Order, Table, circle, cut_at_180, no_column, read_table, to_lonlat, wrapped
 from gffzarr.grid import LONLAT
 
 DISPLACED_PER_DEATH = 20_000
 MAX_RADIUS_KM = 5000
 _SIDES = ("west", "south", "east", "north")
 _HEADINGS = {
-    "id": ("id", "reportnumber", "reportnumb", "eventid", "dfoid", "register", "name"),
+    "id": (
+        "id",
+        "reportnumber",
+        "reportnumb",
+        "eventid",
+        "dfoid",
+        "register",
+        *emdat.HEADINGS["number"],
+        "name",
+    ),
     "began": ("began", "begindate", "startdate", "start", "begin", "date"),
     "ended": ("ended", "enddate", "end"),
     "cause": ("maincause", "cause"),
-    "dead": ("dead", "deaths", "fatalities", "numberoffatalities"),
-    "displaced": ("displaced", "numberofdisplaced"),
+    "dead": (
+        "dead",
+        "deaths",
+        "fatalities",
+        "numberoffatalities",
+        "totaldeaths",
+        "numberofdeaths",
+        "deathtoll",
+        "killed",
+    ),
+    "displaced": ("displaced", "numberofdisplaced", "nohomeless", "homeless"),
     "wkt": ("wkt", "geometry", "geom"),
     "lon": ("lon", "long", "longitude", "lng", "centroidx", "x"),
     "lat": ("lat", "latitude", "centroidy", "y"),
     "area": ("area", "areakm2", "affectedsqkm"),
     "radius_km": ("radiuskm",),
     **{side: (side,) for side in _SIDES},
+    **emdat.HEADINGS,
 }
+# Words that show a heading to be one of the counts, though it is not known.
+_COUNT_WORDS = {"dead": r"death|dead(?!l)|fatalit|killed", "displaced": "displaced|homeless"}
 
 
 def read_floods(
-    path: str | os.PathLike[str], date_order: Order | None = None
+    path: str | os.PathLike[str],
+    date_order: Order | None = None,
+    *,
+    layer: str | None = None,
+    setting: str = "layer=",
 ) -> geopandas.GeoDataFrame:
     """Every record of a file, with id, began, ended, cause, dead and displaced, in EPSG:4326.
 
     `cause` is a group and `cause_text` the file's words. `outline` says where the geometry came
     from. Blank dates are NaT and blank counts 0. `date_order`, "dmy" or "mdy", settles dates such
-    as 03/04/2024 where the table does not.
+    as 03/04/2024 where the table does not. `layer` chooses among the layers of a zip or
+    GeoPackage, and messages call it `setting`.
     """
     check_known("date_order", [date_order] if date_order else [], ("dmy", "mdy"))
-    table = read_table(path, _HEADINGS, needs=("began", "ended"))
+    table = emdat.with_usual_columns(read_table(path, _HEADINGS, (), layer, setting))
+    for column in ("began", "ended"):
+        if column not in table:
+            raise no_column(table.name, column, table.headings, _HEADINGS[column])
     dates = table.dates(["began", "ended"], date_order)
     geometry, outline = _outlines(table)
-    text = table.cells["cause"] if "cause" in table else None
+    cause, text = _causes(table)
     columns = {
         "id": _ids(table),
         "began": dates["began"].dt.normalize(),
         "ended": dates["ended"].dt.normalize(),
-        "cause": NOT_GIVEN if text is None else text.map(group_cause),
+        "cause": cause,
         "dead": _count(table, "dead"),
         "displaced": _count(table, "displaced"),
-        "cause_text": "" if text is None else text,
+        "cause_text": text,
         "outline": outline,
     }
     frame = pd.DataFrame(columns).reset_index(drop=True)
@@ -95,7 +126,19 @@ def _ids(table: Table) -> pd.Series:
     return whole.astype(np.int64) if whole.notna().all() else ids
 
 
+def _causes(table: Table) -> tuple[pd.Series | str, pd.Series | str]:
+    if "cause" in table:
+        return table.cells["cause"].map(group_cause), table.cells["cause"]
+    return emdat.causes(table) if emdat.lists_disasters(table) else (NOT_GIVEN, "")
+
+
 def _count(table: Table, column: str) -> pd.Series:
+    alike = [h for h in table.headings if re.search(_COUNT_WORDS[column], h, re.IGNORECASE)]
+    if alike and column not in table:
+        raise InputError(
+            f"{table.name} has no {column} column, but has {some(map(repr, alike))}. "
+            f"Head the one to count `{column}`, or remove it."
+        )
     return table.numbers(column, high=1e10).fillna(0).round().astype(np.int64)
 
 
@@ -125,8 +168,12 @@ def _wkt(table: Table) -> geopandas.GeoSeries:
 
 
 def _fill_from_columns(table: Table, geometry: np.ndarray, outline: np.ndarray) -> None:
-    lon, west, east = (table.numbers(n, -180, 360).to_numpy() for n in ("lon", "west", "east"))
-    lat, south, north = (table.numbers(n, -90, 90).to_numpy() for n in ("lat", "south", "north"))
+    lon, west, east = (
+        table.numbers(n, -180, 360, "EW").to_numpy() for n in ("lon", "west", "east")
+    )
+    lat, south, north = (
+        table.numbers(n, -90, 90, "NS").to_numpy() for n in ("lat", "south", "north")
+    )
     by_area = np.sqrt(table.numbers("area", high=np.pi * MAX_RADIUS_KM**2) / np.pi)
     radius_km = table.numbers("radius_km", high=MAX_RADIUS_KM).fillna(by_area).to_numpy()
     for i, shape in enumerate(geometry):

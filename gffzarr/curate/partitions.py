@@ -195,7 +195,10 @@ def _homes(world: Basins, shapes: Mapping[str, Any]) -> pd.Series:
 def _basin_ids(
     rois: pd.DataFrame, world: Basins | None, homes: pd.Series | None
 ) -> dict[str, set[int]]:
-    ids = {roi: set() if pd.isna(basin) else {int(basin)} for roi, basin in rois["basin"].items()}
+    """The basins of each ROI. The level-4 one that it records is no part of a finer `world`."""
+    ids: dict[str, set[int]] = {roi: set() for roi in rois.index}
+    if world is None or world.levels[0] <= PARTITION_LEVEL:
+        ids |= {roi: {int(basin)} for roi, basin in rois["basin"].dropna().items()}
     if world is not None and homes is not None:
         for roi, home in homes[homes >= 0].items():
             ids[roi].add(int(world.ids[home]))

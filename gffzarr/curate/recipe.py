@@ -42,6 +42,7 @@ class SelectionRecipe(BaseModel):
 
     floods: Annotated[Files, Field(min_length=1)]
     basins: Annotated[Files, Field(min_length=1)]
+    floods_layer: str | None = None
     cyclones: Path | None = None
     kurosiwo: Path | None = None
     store: str | None = None

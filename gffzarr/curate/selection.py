@@ -102,7 +102,10 @@ def select(
         check_credentials(given.build, radar=True)
     held = Snapshot(storage) if storage and not (build and storage.is_empty()) else None
 
-    tables = [read_floods(path, given.date_order) for path in given.floods]
+    tables = [
+        read_floods(path, given.date_order, layer=given.floods_layer, setting="floods_layer")
+        for path in given.floods
+    ]
     floods = pd.concat(tables, ignore_index=True)
     reasons = exclusions(floods, given.since, given.until, given.causes)
     events = floods[reasons == ""]

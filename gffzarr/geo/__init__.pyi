@@ -1,6 +1,7 @@
 from . import area as area
 from .antimeridian import bounds_of as bounds_of
 from .antimeridian import centre_of as centre_of
+from .antimeridian import covering_bounds as covering_bounds
 from .antimeridian import cut_at_180 as cut_at_180
 from .antimeridian import cut_box as cut_box
 from .antimeridian import each_near as each_near
@@ -36,6 +37,7 @@ from .shapes import polygonal as polygonal
 from .tables import Table as Table
 from .tables import csv_bytes as csv_bytes
 from .tables import existing as existing
+from .tables import no_column as no_column
 from .tables import read_table as read_table
 from .vectors import file_name as file_name
 from .vectors import read_vectors as read_vectors

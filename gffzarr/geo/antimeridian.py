@@ -108,6 +108,19 @@ def bounds_of(shape: Any) -> Bounds:
     return wrapped(*_joined(shape).bounds)
 
 
+def covering_bounds(boxes: np.ndarray) -> Bounds:
+    """The narrowest bounds that hold all of `boxes`, [n, 4]: the globe less their widest gap."""
+    west, south, east, north = boxes[np.argsort(boxes[:, 0])].T
+    reach = np.maximum(np.maximum.accumulate(east), east.max() - 360)
+    gaps = np.append(west[1:], west[0] + 360) - reach
+    last = int(gaps.argmax())
+    if gaps[last] <= 0:
+        return -180.0, south.min(), 180.0, north.max()
+    if last == len(boxes) - 1:
+        return west[0], south.min(), reach[last], north.max()
+    return west[last + 1], south.min(), reach[last] + 360, north.max()
+
+
 def centre_of(shape: Any) -> tuple[float, float]:
     """The centroid of a shape that may be cut, or a point on the shape if the centroid is not."""
     shape = _joined(shape)

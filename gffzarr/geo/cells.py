@@ -32,6 +32,14 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def signed(text: str, compass: str) -> str:
+    """Degrees such as "34.5 S" with a sign for their letter, if that is one of `compass`."""
+    match = compass and re.fullmatch(rf"(\d[\d.,° ]*)([{compass}])", text, re.IGNORECASE)
+    if not match:
+        return text
+    return match[1] if match[2].upper() == compass[0] else f"-{match[1]}"
+
+
 def number(text: str, mark: str | None, grouped: bool) -> float:
     """`grouped` says whether the value can be large enough for a thousands separator."""
     text = _bare(text)

@@ -26,8 +26,8 @@ Headings = Mapping[str, Sequence[str]]
 MAX_TABLE_MB = 200
 TITLE_ROWS = 30
 _TEXT, _WORKBOOK = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm")
-# How comments, code fences and totals begin.
-_NO_RECORD = re.compile(r"#(?!\d)|```|(grand )?(totals?|sum):?$", re.IGNORECASE)
+# How code fences and totals begin.
+_NO_RECORD = re.compile(r"```|(grand )?(totals?|sum):?$", re.IGNORECASE)
 # "Radius (km)" is radius_km, and "Area (ha)" is not the area in km².
 _UNIT = re.compile(r"[(\[](km|ha|hectares|acres|(sq\.? ?)?(m|mi|miles)\^?[2²]?)[)\]]")
 _BLANK = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
@@ -35,10 +35,14 @@ _BLANK = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` is text, by line or feature number. `shapes` is None unless the file has geometry."""
+    """`cells` is text, by line or feature number. `shapes` is None unless the file has geometry.
+
+    `headings` are all of the file's own, whether or not their columns were read.
+    """
 
     name: str
     cells: pd.DataFrame
+    headings: Sequence[str]
     shapes: geopandas.GeoSeries | None = None
 
     def __contains__(self, column: str) -> bool:
@@ -58,15 +62,20 @@ class Table:
     def _decimal_mark(self) -> str | None:
         return cells.decimal_mark(self.cells.to_numpy().ravel())
 
-    def numbers(self, column: str, low: float = 0, high: float = np.inf) -> pd.Series:
-        """NaN where blank or absent. Where `high` is under 1,000, any separator is decimal."""
+    def numbers(
+        self, column: str, low: float = 0, high: float = np.inf, compass: str = ""
+    ) -> pd.Series:
+        """NaN where blank or absent. Where `high` is under 1,000, any separator is decimal.
+
+        `compass`, "NS" or "EW", gives the letters that may stand for a plus and a minus.
+        """
         grouped = high >= 1000
         mark = self._decimal_mark if grouped else None
         result = pd.Series(np.nan, self.cells.index)
         values = {}
         for line, text in self.filled(column).items():
             try:
-                values[line] = cells.number(text, mark, grouped)
+                values[line] = cells.number(cells.signed(text, compass), mark, grouped)
             except ValueError as error:
                 raise self.fault(line, column, str(error)) from None
             if not low <= values[line] <= high:
@@ -90,21 +99,30 @@ class Table:
         return result
 
 
-def read_table(path: str | os.PathLike[str], headings: Headings, needs: Collection[str]) -> Table:
-    """The columns that `headings` knows, found below any title and in any sheet."""
+def read_table(
+    path: str | os.PathLike[str],
+    headings: Headings,
+    needs: Collection[str],
+    layer: str | None = None,
+    setting: str | None = None,
+) -> Table:
+    """The columns that `headings` knows, found below any title and in any sheet.
+
+    `layer` and `setting` are those of `read_vectors`, for a vector file.
+    """
     path = existing(path)
     if path.suffix.lower() not in _TEXT + _WORKBOOK:
-        frame = read_vectors(path, needs_crs=False)
+        frame = read_vectors(path, layer=layer, setting=setting, needs_crs=False)
         frame.index += 1
         shapes = frame.geometry if isinstance(frame, geopandas.GeoDataFrame) else None
         names = [name for name in frame if shapes is None or name != shapes.name]
         found = _locate(path, names, headings, needs)
         text = {column: frame[names[place]].map(_text) for column, place in found.items()}
-        return _with_records(Table(path.name, pd.DataFrame(text, dtype=object), shapes))
+        return _with_records(Table(path.name, pd.DataFrame(text, dtype=object), names, shapes))
     if path.stat().st_size > MAX_TABLE_MB * 2**20:
         raise InputError(f"{path.name} is over {MAX_TABLE_MB} MB, the limit for a table.")
     workbook = path.suffix.lower() in _WORKBOOK
-    content = "" if workbook else str(from_bytes(path.read_bytes()).best() or "")
+    content = "" if workbook else _decoded(path.read_bytes())
     readings = _sheets(path) if workbook else _splittings(content)
     known = {heading for names in headings.values() for heading in names}
     starts = [(key, line) for key, rows in readings.items() for line in list(rows)[:TITLE_ROWS]]
@@ -120,6 +138,8 @@ def read_table(path: str | os.PathLike[str], headings: Headings, needs: Collecti
     for line, row in rows.items():
         if line <= first or row == header or not any(row) or _NO_RECORD.match(row[0]):
             continue
+        if row[0].startswith("#") and _is_comment(f"{path.name}, line {line}", row):
+            continue
         if any(row[len(header) :]):
             raise InputError(
                 f"{path.name}, line {line}: there are more cells than headings. "
@@ -127,7 +147,24 @@ def read_table(path: str | os.PathLike[str], headings: Headings, needs: Collecti
             )
         records[line] = [row[place] if place < len(row) else "" for place in found.values()]
     frame = pd.DataFrame(list(records.values()), list(records), list(found), dtype=object)
-    return _with_records(Table(path.name, frame))
+    return _with_records(Table(path.name, frame, header))
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return str(from_bytes(data).best() or "")
+
+
+def _is_comment(place: str, row: Sequence[str]) -> bool:
+    """True for words after a #. A row with dates or numbers is a record: its id may be #A1."""
+    values = [cell for cell in row[1:] if re.search(r"\d", cell) and not cell.startswith("#")]
+    if len(values) < 2 and not re.match(r"#\d", row[0]):
+        return True
+    if row[0].startswith("# "):
+        raise InputError(f"{place} may be a comment or a record. Remove the line, or its #.")
+    return False
 
 
 def _with_records(table: Table) -> Table:
@@ -169,11 +206,15 @@ def _locate(
                 raise InputError(f"{path.name} has two columns named {name}; remove one.")
             found[column] = plain.index(name)
         elif column in needs:
-            raise InputError(
-                f"{path.name} has no {column} column among {some(map(repr, header))}. "
-                f"Head one with any of: {some(names)}."
-            )
+            raise no_column(path.name, column, header, names)
     return found
+
+
+def no_column(file: str, column: str, header: Sequence[str], names: Sequence[str]) -> InputError:
+    return InputError(
+        f"{file} has no {column} column among {some(map(repr, header))}. "
+        f"Head one with any of: {some(names)}."
+    )
 
 
 def _text(value: Any) -> str:

@@ -213,14 +213,26 @@ def _read(
 ) -> pd.DataFrame:
     about = pyogrio.read_info(layer.gdal_path, layer=layer.name)
     if about["driver"] == "GeoJSON":
-        _check_features(name, layer.file_bytes(), about["features"])
-    fields = [f for f in about["fields"] if columns is None or f.strip().lower() in columns]
+        _check_features(name, layer)
+    fields = (
+        None if columns is None else [f for f in about["fields"] if f.strip().lower() in columns]
+    )
     read = partial(
         pyogrio.read_dataframe, layer.gdal_path, layer=layer.name, columns=fields, on_invalid="fix"
     )
-    if bounds is None or about["crs"] is None:
+    if about["driver"] == "ESRI Shapefile":
+        # GDAL takes a shapefile without a .cpg for Latin-1, even if it is valid UTF-8.
+        with suppress(UnicodeDecodeError):
+            return _read_within(partial(read, encoding="UTF-8"), about["crs"], bounds)
+    return _read_within(read, about["crs"], bounds)
+
+
+def _read_within(
+    read: Callable[..., pd.DataFrame], crs: str | None, bounds: Bounds | None
+) -> pd.DataFrame:
+    if bounds is None or crs is None:
         return read()
-    parts = pd.concat(read(bbox=box, fid_as_index=True) for box in _boxes_in(about["crs"], bounds))
+    parts = pd.concat(read(bbox=box, fid_as_index=True) for box in _boxes_in(crs, bounds))
     return parts[~parts.index.duplicated()].reset_index(drop=True)
 
 
@@ -236,13 +248,27 @@ def _boxes_in(crs: str, bounds: Bounds) -> list[Any]:
     return boxes
 
 
-def _check_features(name: str, text: bytes, count: int) -> None:
-    """Refuse GeoJSON with a malformed feature, which GDAL passes over without a word."""
+def _check_features(name: str, layer: _Layer) -> None:
+    """Refuse GeoJSON with a malformed feature or shape, which GDAL passes over without a word."""
     try:
-        listed = len(json.loads(text).get("features", [None]))
+        listed = json.loads(layer.file_bytes()).get("features", [])
+        blank = [_says_no_shape(feature) for feature in listed]
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{name} is not valid GeoJSON: {one_line(error)}") from error
-    if listed > count:
+    wkb = pyogrio.raw.read(layer.gdal_path, layer=layer.name, columns=[])[2]
+    if len(listed) > len(wkb):
         raise InputError(
-            f'{name} lists {listed} features, but only {count} have "type": "Feature".'
+            f'{name} lists {len(listed)} features, but only {len(wkb)} have "type": "Feature".'
         )
+    shapes = shapely.from_wkb(wkb[: len(listed)], on_invalid="fix")
+    lost = (shapely.is_missing(shapes) | shapely.is_empty(shapes)) & ~np.array(blank, bool)
+    if lost.any():
+        raise InputError(
+            f'{name}, feature {some(np.flatnonzero(lost) + 1)}: check the spelling of "geometry" '
+            'and its "type", and the brackets of its "coordinates".'
+        )
+
+
+def _says_no_shape(feature: Mapping[str, Any]) -> bool:
+    shape = feature.get("geometry", {})
+    return shape is None or shape.get("coordinates", shape.get("geometries")) in ([], [[]])

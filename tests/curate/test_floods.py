@@ -177,3 +177,41 @@ def test_each_unusable_record_has_its_reason(tmp_path):
     }
     floods = read_floods(written(tmp_path, "\n".join(["id,began,ended,cause,lon,lat", *rows])))
     assert exclusions(floods, date(2014, 1, 1), None, ["rain"]).tolist() == list(rows.values())
+
+
+def test_a_row_that_starts_with_a_hash_is_a_record_if_it_looks_like_one(tmp_path):
+    record = "A7,2020-01-13,2020-01-14,7,50\n"
+    text = (
+        f"id,began,ended,lon,lat\n# Made in 2024, by me\n#event,#date,#date,#adm1,#adm2\n#{record}"
+    )
+    assert read_floods(written(tmp_path, text))["id"].tolist() == ["#A7"]
+    with pytest.raises(InputError, match="line 5 may be a comment or a record"):
+        read_floods(written(tmp_path, f"{text}# {record}"))
+
+
+@pytest.mark.parametrize("name", ["Aÿ", "São Tomé", "Ðå", "°", "Şile", "中"])
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    text = f"id,began,ended,lon,lat\n{name},2020-01-13,2020-01-14,7,50\n"
+    assert read_floods(written(tmp_path, text))["id"].tolist() == [name]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "declared"), [("UTF-8", False), ("CP1252", False), ("CP1250", True)]
+)
+def test_a_shapefiles_text_is_utf_8_if_it_can_be(tmp_path, encoding, declared):
+    name = "Łódź" if declared else "São Tomé"
+    table = {"id": [name], "began": ["2020-01-13"], "ended": ["2020-01-14"]}
+    frame = geopandas.GeoDataFrame(table, geometry=OUTLINES[:1], crs=4326)
+    frame.to_file(tmp_path / "a.shp", encoding=encoding)
+    if not declared:
+        (tmp_path / "a.cpg").unlink()
+    assert read_floods(tmp_path / "a.shp")["id"].tolist() == [name]
+
+
+def test_a_layer_of_events_is_chosen_by_name(tmp_path):
+    frame = geopandas.GeoDataFrame(ARCHIVE, geometry=OUTLINES, crs=4326)
+    frame[:1].to_file(tmp_path / "a.gpkg", layer="draft")
+    frame.to_file(tmp_path / "a.gpkg", layer="final")
+    with pytest.raises(InputError, match=r"draft, final\. Choose one with `layer=`"):
+        read_floods(tmp_path / "a.gpkg")
+    check(read_floods(tmp_path / "a.gpkg", layer="final"))

@@ -244,3 +244,26 @@ def test_the_real_archive_and_basins(shared, tmp_path, undrawn):
     gauges = real / "hydro" / "attributes_other_camels.csv"
     counts = split(tmp_path / "store", files, gauges=gauges, level=6).counts
     assert counts["ROIs"].sum() == 2 and counts.at["none", "gauges"] == 8
+
+
+def test_build_sources_may_list_files(tmp_path):
+    build = {"sources": {"dem": {"files": ["a.tif", "b.tif"]}}}
+    recipe = {"floods": "events.csv", "basins": "basins.gpkg", "build": build}
+    (tmp_path / "select.yaml").write_text(yaml.safe_dump(recipe))
+    files = SelectionRecipe.load(tmp_path / "select.yaml").build["sources"]["dem"]["files"]
+    assert list(files) == [tmp_path / "a.tif", tmp_path / "b.tif"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: &a [*a]",
+        "a: " + "[" * 5000 + "]" * 5000,
+        "k0: &k0 [x, x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(9)),
+    ],
+    ids=["circular", "deep", "vast"],
+)
+def test_a_recipe_past_all_reason_is_refused_quickly(tmp_path, text):
+    (tmp_path / "select.yaml").write_text(text)
+    with pytest.raises(GffError, match=r"nested too deeply|over 200,000 values"):
+        SelectionRecipe.load(tmp_path / "select.yaml")

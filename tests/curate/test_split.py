@@ -14,6 +14,7 @@ import gffzarr
 from gffzarr.cli import app
 from gffzarr.curate import audit, split
 from gffzarr.curate.balance import deal
+from gffzarr.curate.basins import read_basins
 from gffzarr.errors import InputError
 from gffzarr.grid import wrap_longitude
 from gffzarr.store import Membership, index
@@ -151,3 +152,18 @@ def test_the_audit_finds_each_kind_of_leak_and_changes_nothing(tmp_path, basins)
     result = CliRunner().invoke(app, ["split", str(tmp_path), "--basins", str(basins), "--audit"])
     assert result.exit_code == 1 and "3 leaks" in result.output
     assert gffzarr.open(tmp_path).commit == before.commit
+
+
+def test_a_finer_level_parts_rois_that_record_one_level_4_basin(tmp_path):
+    WORLD.assign(HYBAS_ID=WORLD["HYBAS_ID"] + 2 * 10**7).to_file(tmp_path / "level6.gpkg")
+    plans = [plan(f"n{n}", 170 + 4 * n, 2, basin=1040000010) for n in range(5)]
+    store_of(tmp_path / "store", plans)
+    drawn = split(tmp_path / "store", tmp_path / "level6.gpkg", level=6)
+    assert sorted(drawn.assigned.values()) == [0, 1, 2, 3, 4]
+    assert audit(tmp_path / "store") == []
+
+
+def test_basins_given_twice_count_once(basins, tmp_path):
+    WORLD.to_crs(3857).to_file(tmp_path / "again.gpkg")
+    once, twice = read_basins(basins, 4), read_basins([basins, tmp_path / "again.gpkg"], 4)
+    np.testing.assert_allclose(twice.areas, once.areas)

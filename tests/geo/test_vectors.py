@@ -138,3 +138,20 @@ def test_a_zip_that_was_cut_short_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match=r"flood\.zip cannot be read"):
         read_area(path)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("geometry", "geomtry"),
+        ("Polygon", "Polygn"),
+        ("coordinates", "coords"),
+        ("Polygon", "MultiPolygon"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_misspelt_shape_is_refused(right, wrong, tmp_path):
+    path = saved(tmp_path / "a.geojson", RING, box(5, 5, 6, 6))
+    path.write_text(path.read_text().replace(f'"{right}"', f'"{wrong}"', 1))
+    with pytest.raises(InputError, match="feature 1: check the spelling"):
+        read_vectors(path)

@@ -106,3 +106,19 @@ def test_the_stac_example_is_what_ingest_writes(world, tmp_path):
             example.parent.mkdir(parents=True, exist_ok=True)
             example.write_text(json.dumps(read(tmp_path / key), indent=1) + "\n")
         assert read(example) == read(tmp_path / key)
+
+
+@pytest.mark.parametrize(
+    ("spans", "extent"),
+    [
+        ([(10, 11), (-60, -59), (100, 101)], (-60, 101)),
+        ([(179.6, 179.7), (-179.7, -179.6)], (179.6, -179.6)),
+        ([(179, 183), (-179, -178), (170, 171)], (170, -177)),
+        ([(-180, 0), (-10, 181)], (-180, 180)),
+    ],
+)
+def test_the_collections_box_is_the_narrowest_even_across_180(store, spans, extent):
+    west, east = zip(*spans, strict=True)
+    rois = store.roi_table[: len(spans)].assign(west=west, east=east)
+    [box] = stac.collection(rois, {})["extent"]["spatial"]["bbox"]
+    assert box[::2] == pytest.approx(extent)

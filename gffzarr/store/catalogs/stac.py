@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gffzarr.geo import covering_bounds
 from gffzarr.grid import wrap_longitude
 from gffzarr.schema import CUBE_LAYERS, Layer
 from gffzarr.store.manifest import LayerRecord
@@ -84,10 +85,11 @@ def collection(rois: pd.DataFrame, tables: dict[str, str]) -> dict[str, Any]:
     bbox = [-180.0, -90.0, 180.0, 90.0]
     period: list[str | None] = [None, None]
     if len(rois):
-        west, east = (rois["west"].min(), rois["east"].max())
-        if east > 180:
-            west, east = -180.0, 180.0
-        bbox = [west, rois["south"].min(), east, rois["north"].max()]
+        west, south, east, north = covering_bounds(
+            rois[["west", "south", "east", "north"]].to_numpy()
+        )
+        # In STAC, a box across 180° has its east below its west.
+        bbox = [west, south, east - 360 if east > 180 else east, north]
         period = [_instant(rois["pre_date"].min()), _instant(rois["post_date"].max())]
     description = "Flood events: 10 m radar, terrain and labels with coarse weather and basins."
     if rois["invented"].any():
