@@ -1,8 +1,10 @@
+from .building import ORIGINS as ORIGINS
 from .building import Built as Built
 from .building import build as build
 from .building import check_ready as check_ready
 from .building import plan_layers as plan_layers
 from .coverage import lacking_land as lacking_land
+from .needs import context_sources as context_sources
 from .preview import Preview as Preview
 from .preview import dry_run as dry_run
 from .recipe import MAX_LATITUDE as MAX_LATITUDE

@@ -1,6 +1,7 @@
 """`build`: one ROI from a recipe, through the same writer as the release."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from copy import copy
 from functools import partial
@@ -11,6 +12,7 @@ from gffzarr.build.planning import Planner
 from gffzarr.build.recipe import Recipe, RecipeSource
 from gffzarr.errors import GffError, InputError, RoiConflict, redact, some
 from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks
+from gffzarr.sources import context_layers
 from gffzarr.store import (
     CubeReader,
     Failure,
@@ -18,26 +20,35 @@ from gffzarr.store import (
     RoiPlan,
     Snapshot,
     attempt,
+    impossible_as_lines,
+    impossible_values,
+    load_context,
     open_for_writing,
     write_rois,
 )
 
+# The attribute of a forecast's daily layer that holds, as JSON, the source of each day.
+ORIGINS = "origins"
+
 
 @dataclasses.dataclass(frozen=True)
 class Built:
-    """`written` names the layers that this call added."""
+    """An ROI in a store. `written` names the layers that this call added, and `impossible`
+    counts by layer the values that were stored as missing."""
 
     roi: Roi
     tiles: int
     written: tuple[str, ...]
+    impossible: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
         if not self.written:
             return f"The store holds {self.roi.id} already."
-        return (
+        built = (
             f"Built {self.roi.id}: {self.tiles:,} tiles for {self.roi.post_date:%Y-%m-%d}, "
             f"with {', '.join(self.written)}."
         )
+        return "\n".join([built, *impossible_as_lines({self.roi.id: self.impossible})])
 
 
 def build(
@@ -64,6 +75,11 @@ def build(
         cube = snapshot.reader(roi)
         if cube.roi.origin != "built":
             raise InputError(f"{roi} is an ROI of the release. Give the recipe another id.")
+        if "kurosiwo_activation" in cube.roi.notes:
+            raise InputError(
+                f"{roi} was imported from Kuro Siwo, and a recipe would overwrite its labels. Give "
+                "the recipe another id, or add layers with `gffzarr import-kurosiwo`."
+            )
         if not replace:
             held, names = cube, [name for name in digests if name not in cube.layers]
             if changed := [
@@ -74,12 +90,14 @@ def build(
                 raise RoiConflict(f"The store holds {roi} with another {some(changed)}.")
     plan = plan_layers(recipe, names, bands, held, progress)
     with progress_bar(f"Building {roi}", 1, progress and bool(names)) as advance:
-        failures = write_rois(storage, [plan], replace=replace, advance=advance)
+        failures = write_rois(storage, [plan], replace=replace, seen=snapshot, advance=advance)
     if failure := failures.get(roi):
         if failure.conflict:
             raise RoiConflict(failure.conflict)
         raise GffError(f"{roi} was not built: {redact(failure.message)}")
-    return Built(Snapshot(storage).reader(roi).roi, len(plan.tiles), tuple(names))
+    after = Snapshot(storage)
+    impossible = impossible_values(after, [roi]).get(roi, {})
+    return Built(after.reader(roi).roi, len(plan.tiles), tuple(names), impossible)
 
 
 def plan_layers(
@@ -94,18 +112,25 @@ def plan_layers(
     `held` is the cube in the store, if they are to be added to it.
     """
     check_ready(recipe, names, bands)
-    return _with_context(Planner(recipe, progress).plan(names, bands, held), progress)
+    plan = Planner(recipe, progress).plan(names, bands, held)
+    return _with_context(plan, recipe.outlook is not None, progress)
 
 
-def _with_context(plan: RoiPlan, progress: bool) -> RoiPlan:
+def _with_context(plan: RoiPlan, with_origins: bool, progress: bool) -> RoiPlan:
     """Fetched first, so that a missing day is named before minutes go into the fine layers."""
-    tasks = [partial(attempt, load) for load in plan.context.values()]
+    tasks = [partial(attempt, load_context, load) for load in plan.context.values()]
     with progress_bar("Fetching context", len(tasks), progress and bool(tasks)) as advance:
         results = run_tasks(tasks, lambda _: advance(1))
     if messages := [result.message for result in results if isinstance(result, Failure)]:
         raise GffError(redact(" ".join(dict.fromkeys(messages))))
     loaded: list[Any] = [partial(copy, result) for result in results]
-    return dataclasses.replace(plan, context=dict(zip(plan.context, loaded, strict=True)))
+    attributes = dict(plan.attributes)
+    for name, result in zip(plan.context, results, strict=True):
+        if with_origins and isinstance(result, context_layers.DailyContext):
+            origins = {day: " and ".join(map(str, found)) for day, found in result.origins.items()}
+            attributes[name] = {**attributes[name], ORIGINS: json.dumps(origins)}
+    context = dict(zip(plan.context, loaded, strict=True))
+    return dataclasses.replace(plan, context=context, attributes=attributes)
 
 
 def check_ready(recipe: Recipe, names: list[str], bands: needs.Bands) -> None:

@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
-import numpy as np
-
 from gffzarr.build.recipe import LabelFile, Recipe
 from gffzarr.build.tiling import grid_over
 from gffzarr.build.truth import needs_cover
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, some
 from gffzarr.grid import Bounds, Grid
 from gffzarr.sources import context_layers, expand, geotiffs
 
@@ -21,6 +19,8 @@ STATIC = ("dem", "hand", "worldcover", "jrc_water", "dem_context")
 _SPARE_DEGREES = 0.1
 # Files up to this size are told apart by their bytes, and larger ones by their size and time.
 _HASHED_BYTES = 2**26
+# While these are None they are no part of a digest, so stores that lack them stay up to date.
+_OPTIONAL_SETTINGS = (*context_layers.OPTIONAL_SETTINGS, "layer", "mapped_layer")
 
 
 def layers_of(recipe: Recipe) -> list[str]:
@@ -52,13 +52,18 @@ def dem_context_grid(recipe: Recipe) -> Grid:
 
 
 def context_sources(
-    recipe: Recipe, names: Sequence[str], day: date, bands: Bands
+    recipe: Recipe,
+    names: Sequence[str],
+    day: date,
+    bands: Bands,
+    outlook: context_layers.Outlook | None = None,
 ) -> dict[str, context_layers.ContextSource]:
-    days = np.datetime64(day) - np.arange(recipe.days)
-    bounds = context_bounds(recipe)
+    """The source of each weather, river or basin layer. `outlook` replaces the recipe's."""
+    days, bounds = recipe.weather_days(day), context_bounds(recipe)
+    outlook = outlook or recipe.outlook
     return {
         name: context_layers.ContextSource(
-            name, recipe.sources.of(name), bounds, days, bands.get(name), recipe.cache
+            name, recipe.sources.of(name), bounds, days, bands.get(name), recipe.cache, outlook
         )
         for name in names
         if name in context_layers.SETTINGS
@@ -69,9 +74,18 @@ def lacking(recipe: Recipe, names: Sequence[str], bands: Bands) -> list[str]:
     """The credentials and programs that these layers need and this machine lacks."""
     sources = context_sources(recipe, names, recipe.last_day, bands)
     needs = [need for source in sources.values() for need in source.lacking_credentials()]
-    if "s1" in names or ("floodmap" in names and recipe.labels == "auto"):
+    if unfiled := only_online(recipe, names):
+        needs.append(f"With `offline=True`, the sources must give `files` for {some(unfiled)}.")
+    elif "s1" in names or ("floodmap" in names and recipe.labels == "auto"):
         needs += recipe.sources.s1.lacking()
     return list(dict.fromkeys(needs))
+
+
+def only_online(recipe: Recipe, names: Sequence[str]) -> list[str]:
+    """The rasters that an offline recipe would need a provider for."""
+    if not (recipe.outlook and recipe.outlook.offline):
+        return []
+    return [n for n in names if n in ("s1", *STATIC) and not recipe.sources.of(n).files]
 
 
 def files_of(recipe: Recipe, name: str) -> list[Path]:
@@ -105,9 +119,15 @@ def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
     facts = [settings]
     if not isinstance(settings, str):
         places = ("files", "url", "gpt", "raster", "polygons", "mapped")
-        facts = [(key, value) for key, value in settings if not key.endswith(places)]
+        facts = [
+            (key, value)
+            for key, value in settings
+            if not key.endswith(places) and not (value is None and key in _OPTIONAL_SETTINGS)
+        ]
     if name in (*context_layers.SETTINGS, "dem_context"):
         facts += [recipe.window_degrees, recipe.days, sorted(bands.get(name, ()))]
+    if recipe.outlook and isinstance(settings, context_layers.DailySettings):
+        facts += [recipe.outlook.issued, recipe.weather_days(recipe.last_day).tolist()]
     if name == "floodmap":
         facts += [recipe.date, recipe.onset, recipe.end, recipe.geometry.wkb_hex]
         facts += [fingerprint(recipe, other, bands) for other in label_inputs(recipe)]

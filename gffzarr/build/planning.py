@@ -117,7 +117,8 @@ class Planner:
             source, maker = truth.from_raster(given.raster, given.classes, self.grid)
         elif given.polygons:
             area = self.recipe.geometry
-            source, maker = truth.Polygons.read(given.polygons, given.mapped, area), "user"
+            layers = given.layer, given.mapped_layer
+            source, maker = truth.Polygons.read(given.polygons, given.mapped, area, *layers), "user"
         if truth.needs_cover(given):
             source = truth.WithPermanentWater(source, self.static("worldcover").fine())
         return source, maker

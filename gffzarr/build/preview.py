@@ -46,7 +46,7 @@ def dry_run(recipe: RecipeSource, *, bands: needs.Bands | None = None) -> Previe
             bounds = (needs.dem_context_grid(recipe) if name == "dem_context" else grid).bounds
             tiles = static.tile_urls(settings_of(recipe, name), shapely.box(*bounds))
             lines += [f"{name}: fetch parts of {urls[0]}" for urls in tiles.values()]
-    if "s1" in names:
+    if "s1" in names and not needs.only_online(recipe, ["s1"]):
         try:
             lines += _radar_lines(recipe)
         except GffError as error:

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import numpy as np
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from shapely.geometry.base import BaseGeometry
@@ -56,6 +57,7 @@ class RiverSettings(context_layers.ContextSettings):
 class Sources(_Strict):
     s1: Sentinel1Settings = Sentinel1Settings()
     dem: static.DemSettings = static.DemSettings()
+    dem_context: static.DemSettings | None = None
     hand: static.HandSettings = static.HandSettings()
     worldcover: static.WorldCoverSettings = static.WorldCoverSettings()
     jrc_water: static.JrcSettings = static.JrcSettings()
@@ -66,19 +68,25 @@ class Sources(_Strict):
     rivers: RiverSettings = RiverSettings()
 
     def of(self, layer: str) -> Any:
-        return getattr(self, layer.removesuffix("_context"))
+        """A layer's settings. Without its own, the context DEM takes those of `dem`."""
+        return getattr(self, layer) or self.dem
 
     def relative_to(self, folder: Path) -> Self:
-        return self.model_copy(update={name: one.relative_to(folder) for name, one in self})
+        return self.model_copy(update={name: one.relative_to(folder) for name, one in self if one})
 
 
 class LabelFile(_Strict):
-    """`classes` says what a raster's values mean; `mapped` outlines where polygons were sought."""
+    """`classes` says what a raster's values mean; `mapped` outlines where polygons were sought.
+
+    `layer` and `mapped_layer` choose among the layers of those two files.
+    """
 
     raster: Path | None = None
     classes: dict[int, Literal["background", "permanent_water", "flood", "unlabelled"]] = {}
     polygons: Path | None = None
     mapped: Path | None = None
+    layer: str | None = None
+    mapped_layer: str | None = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -86,6 +94,8 @@ class LabelFile(_Strict):
             self.raster or self.polygons
         ):
             raise ValueError("give `raster` (and `classes`), or else `polygons` (and `mapped`)")
+        if (self.layer and not self.polygons) or (self.mapped_layer and not self.mapped):
+            raise ValueError("`layer` goes with `polygons`, and `mapped_layer` with `mapped`")
         return self
 
 
@@ -103,6 +113,7 @@ class Recipe(_Strict):
     id: str | None = None
     bbox: Annotated[Bounds, BeforeValidator(_four)] | None = None
     area: Path | None = None
+    area_layer: str | None = None
     date: Day | None = None
     onset: Day | None = None
     end: Day | None = None
@@ -125,6 +136,8 @@ class Recipe(_Strict):
             raise ValueError("`layers` is empty, so there is nothing to build")
         if (self.bbox is None) == (self.area is None):
             raise ValueError("give either `bbox` or `area`")
+        if self.area_layer and not self.area:
+            raise ValueError("`area_layer` names a layer of `area`, and there is none")
         if (self.date is None) == (self.end is None) or (self.end and self.labels != "auto"):
             raise ValueError("give `date`, or with `labels: auto` either `date` or `end`")
         if self.labels != "none" and self.onset is None:
@@ -156,12 +169,24 @@ class Recipe(_Strict):
         return self.onset or self.last_day
 
     @property
+    def outlook(self) -> context_layers.Outlook | None:
+        """What a forecast may know and fetch. A plain ROI has no such limit."""
+        return None
+
+    def weather_days(self, day: Any) -> np.ndarray:
+        """The days of the daily layers, for an event on `day`."""
+        return np.datetime64(day) - np.arange(self.days)
+
+    @property
     def downloads(self) -> Cache:
         return Cache(self.cache, self.cache_gb)
 
     @cached_property
     def geometry(self) -> BaseGeometry:
-        shape = areas.box(*self.bbox) if self.bbox else areas.read_area(Path(str(self.area)))
+        if self.bbox:
+            shape = areas.box(*self.bbox)
+        else:
+            shape = areas.read_area(Path(str(self.area)), self.area_layer, setting="area_layer")
         _, south, _, north = shape.bounds
         if max(-south, north) > MAX_LATITUDE:
             raise InputError(
@@ -183,12 +208,12 @@ class Recipe(_Strict):
         return self.id or f"{place}-{self.last_day}"
 
     @classmethod
-    def load(cls, source: "RecipeSource", folder: Path | None = None) -> "Recipe":
+    def load(cls, source: "RecipeSource", folder: Path | None = None) -> Self:
         """A YAML file's paths are relative to its folder, and a mapping's to `folder`."""
         folder = folder or Path.cwd()
         if not isinstance(source, Recipe | Mapping):
             source, folder = with_folder(source)
-        recipe = validated(Recipe, source) if isinstance(source, Mapping) else source
+        recipe: Any = validated(cls, source) if isinstance(source, Mapping) else source
         moved = _anchored(recipe, folder) | {"sources": recipe.sources.relative_to(folder)}
         if isinstance(recipe.labels, LabelFile):
             moved["labels"] = recipe.labels.model_copy(update=_anchored(recipe.labels, folder))

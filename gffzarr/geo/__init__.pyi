@@ -20,6 +20,7 @@ from .cog import write_cog as write_cog
 from .footprints import lonlat_bounds as lonlat_bounds
 from .footprints import lonlat_corners as lonlat_corners
 from .gshhg import sea_coast as sea_coast
+from .masks import inside as inside
 from .netcdf import NetCDF as NetCDF
 from .netcdf import open_netcdf as open_netcdf
 from .opencv import serial_opencv as serial_opencv

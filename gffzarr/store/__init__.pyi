@@ -11,6 +11,7 @@ from .context import load_context as load_context
 from .damage import Finding as Finding
 from .exporting import export as export
 from .exporting import export_layer as export_layer
+from .impossible import IMPOSSIBLE as IMPOSSIBLE
 from .impossible import impossible_as_lines as impossible_as_lines
 from .impossible import impossible_values as impossible_values
 from .index import NO_PARTITION as NO_PARTITION
