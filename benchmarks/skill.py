@@ -2,6 +2,8 @@
 
 It must beat logistic regression and the floors, and lose that lead when each ROI is given
 another's context, in training and in testing or in testing alone.
+
+With --blocks, it compares shuffling single tiles with shuffling blocks of them, over three seeds.
 """
 
 import argparse
@@ -14,12 +16,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gffzarr
-from benchmarks import common
+from benchmarks import common, recipes
 from gffzarr.demo.run import MODELS
 from gffzarr.schema import LAYERS
 from gffzarr.scoring.comparison import differences, interval_text, signed
 from gffzarr.scoring.report import INVENTED, aligned, cell
 from gffzarr.store import Snapshot
+from gffzarr.stream import DEFAULT_BLOCK_TILES
 
 
 def shuffled(store: Snapshot) -> Snapshot:
@@ -45,8 +48,14 @@ def main() -> None:
     parser.add_argument("--rois", type=int, default=60)
     parser.add_argument("--fold", type=int, default=0)
     parser.add_argument("--out", type=Path, help="Keep the runs and the report here.")
+    parser.add_argument("--tiles", type=int, default=4, help="Tiles in each ROI.")
+    parser.add_argument("--blocks", action="store_true")
     options = parser.parse_args()
-    store, fold = Snapshot.open(common.store(options.rois, 4, days=24)), options.fold
+    store, fold = Snapshot.open(common.store(options.rois, options.tiles, days=24)), options.fold
+    if options.blocks:
+        orders = {f"block_tiles={n}": {"block_tiles": n} for n in (1, DEFAULT_BLOCK_TILES)}
+        recipes.compare(store, "utae-small", orders, [fold], 3, "f1")
+        return
     mixed = shuffled(store)
     models = {
         name: {**MODELS[name], "model": name, "batch_size": 8} for name in ("utae", "logistic")

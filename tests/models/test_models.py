@@ -170,6 +170,10 @@ def test_constant_and_empty_bands_stay_small(moments):
         ({"name": "utae", "widht": 8}, "Did you mean 'width'"),
         ({"name": "utae", "width": 6}, "multiple of 4"),
         ({"name": "utae", "stride": 3}, "divides 224"),
+        ({"name": "utae", "stride": 4, "spec": SampleSpec(size=(64, 30))}, "divides 30"),
+        ({"name": "logistic", "spec": SampleSpec(size=1)}, "size of 2 or more"),
+        ({"name": "logistic", "scaling": {"s1": "log"}}, "Choose from: db, linear"),
+        ({"name": "logistic", "scaling": {"radar": "db"}}, "Unknown layer in scaling"),
         ({"name": "logistic", "width": 8}, "no sizes"),
         ({"name": "logistic", "spec": SampleSpec(("era5",))}, "at least one input of: s1"),
         ({"name": "logistic", "statistics": statistics({("dem", "dem"): (0, 1)})}, "lack s1"),
@@ -186,3 +190,47 @@ def test_bad_models_are_refused(arguments, message):
 def test_a_batch_of_another_spec_is_refused(spec):
     with pytest.raises(InputError, match=r"spec=model\.spec"):
         unsettled("utae")(invent_batch(spec))
+
+
+@pytest.mark.parametrize("size", [4, (40, 104), (128, 32)])
+@pytest.mark.parametrize("name", models.NAMES)
+def test_any_model_trains_on_another_size(name, size):
+    spec = SampleSpec(days=2, window_cells=8, size=size)
+    model = models.build(name, spec, **TINY[name])
+    logits = model(invent_batch(spec, leads=(4,)))
+    logits.square().mean().backward()
+    assert logits.shape == (1, 2, *spec.shape_yx)
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+def test_context_is_spread_over_an_oblong_as_by_nearest_neighbour():
+    model = unsettled("utae", SampleSpec(("s1", "era5"), window_cells=2, size=(4, 6)), stride=1)
+    fine, features = torch.randn(2, 2, 4, 6), torch.randn(2, 16, 2, 2)
+    expected = model.project["fine"](fine) + model.join_local(None, features)
+    torch.testing.assert_close(model.join_local(fine, features), expected)
+
+
+def test_scaling_changes_its_own_bands_and_keeps_gaps():
+    bands = {"s1": ("VH",), "era5": ("surface_pressure", "total_precipitation")}
+    spec = SampleSpec(("s1", "dem", "hand", "era5"), bands)
+    scaling = {"s1": "db", "dem": "relative", "hand": "log", "era5": "log", "glofas": "log"}
+    normalise, nan = models.Normalise(spec=spec, scaling=scaling), torch.nan
+    batch = {
+        "s1": torch.tensor([0.1, 0.0, nan]).view(1, 1, 1, 3),
+        "dem": torch.tensor([[1.0, 3, nan], [2001, 2003, nan]]).view(2, 1, 1, 3),
+        "hand": torch.tensor([-1, np.e - 1, nan]).view(1, 1, 1, 3),
+        "era5": torch.tensor([[7, 8, 9], [0, (np.e**3 - 1) / 1000, nan]]).view(1, 1, 2, 1, 3),
+    }
+    result = {name: values.flatten().tolist() for name, values in normalise(batch).items()}
+    assert result["s1"] == pytest.approx([(-10 + 19) / 5, (-50 + 19) / 5, 0])
+    assert result["dem"] == pytest.approx([-np.arcsinh(1) / 2, np.arcsinh(1) / 2, 0] * 2)
+    assert result["hand"] == pytest.approx([-1.5, -0.5, 0])
+    assert result["era5"] == pytest.approx([7, 8, 9, -1, 2, 0])
+
+
+def test_a_batch_is_never_normalised_twice():
+    spec, table = SampleSpec(("dem",)), statistics({("dem", "dem"): (3.0, 2.0)})
+    batch = models.Normalise(table, spec)(invent_batch(spec))
+    assert models.build("logistic", spec)(batch).isfinite().all()
+    with pytest.raises(InputError, match="normalised twice"):
+        models.build("logistic", spec, table)(batch)

@@ -56,7 +56,18 @@ def test_two_processes_share_batches_and_validate_on_every_tile_once(store, tiny
     store = Snapshot(store.storage)
     fold = int(store.tiles["partition"].iloc[-1] - 1) % 5
     linear = {"model": "logistic", "batch_size": 4, "epochs": 2, "device": "cpu", "fold": fold}
-    settings = {"linear": linear, "utae": tiny | {"fold": fold, "batch_size": 2, "epochs": 1}}
+    recipe = linear | {"loss": "focal+dice", "optimizer": "sgd", "scheduler": "cosine"}
+    recipe |= {
+        "batch_size": 2,
+        "accumulate": 2,
+        "clip_norm": 0.1,
+        "init_from": str(tmp_path / "linear"),
+    }
+    settings = {
+        "linear": linear,
+        "recipe": recipe,
+        "utae": tiny | {"fold": fold, "batch_size": 2, "epochs": 1},
+    }
     (tmp_path / "script.py").write_text(SHARED)
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     launch += [f"--master-port={free_port()}", "script.py", store.storage.url, json.dumps(settings)]
@@ -70,10 +81,13 @@ def test_two_processes_share_batches_and_validate_on_every_tile_once(store, tiny
     assert b"gloo" not in result.stdout
 
     store.tiles = store.tiles.iloc[:-1]
-    alone, shared = train(store, tmp_path / "alone", linear), Run.open(tmp_path / "linear")
-    torch.testing.assert_close(shared.model().state_dict(), alone.model().state_dict())
-    for loss in ("train_loss", "val_loss"):
-        assert shared.history[loss].tolist() == pytest.approx(alone.history[loss].tolist(), 1e-5)
+    for name in ("linear", "recipe"):
+        alone = train(store, tmp_path / f"{name}-alone", settings[name])
+        shared = Run.open(tmp_path / name)
+        torch.testing.assert_close(shared.model().state_dict(), alone.model().state_dict())
+        for score in ("train_loss", "val_loss", "val_f1"):
+            expected = pytest.approx(alone.history[score].tolist(), 1e-5)
+            assert shared.history[score].tolist() == expected
 
     run = Run.open(tmp_path / "utae")
     model = run.model().requires_grad_(False)

@@ -56,6 +56,17 @@ def test_the_ready_files_load_and_all_differ():
     assert len({Settings.load(file).model_dump_json() for file in files}) == len(files) > 0
 
 
+def test_a_recipe_is_found_by_name_unless_a_file_has_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "recommended").mkdir()
+    for name in ("recommended", "ablations/no-s1"):
+        assert Settings.load(name) == Settings.load(ROOT / "train" / f"{name}.yaml")
+    (tmp_path / "lstm").write_text("epochs: 3")
+    assert Settings.load("lstm") == Settings.load(epochs=3)
+    with pytest.raises(InputError, match="Did you mean 'recommended'"):
+        Settings.load("recomended")
+
+
 def test_every_setting_is_documented():
     manual = (ROOT / "docs" / "training.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
