@@ -129,7 +129,7 @@ def _test_sets(
     needs = {*_floor_layers(mask)}
     for settings in by_name.values():
         Runtime.choose(settings.device, settings.precision)
-        inputs = zoo.build(settings.model, settings.spec, **settings.sizes).spec.inputs
+        inputs = settings.build_model().spec.inputs
         needs.update(inputs)
         for fold, split in ((fold, split) for fold in folds for split in ("train", "val")):
             if not settings.skip_incomplete:

@@ -11,13 +11,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Window
 from gffzarr.io import PARTIAL, Storage, progress_bar
-from gffzarr.prediction.overlap import Piece
+from gffzarr.prediction.blending import windows_of
+from gffzarr.prediction.ensembles import TilePrediction
 from gffzarr.schema import PROBABILITY, SHARD, WATER
 from gffzarr.scoring import PREDICTIONS
 from gffzarr.store import CubeReader, CubeWriter, Roi, cube_path, manifest_key, remove_cube
@@ -27,8 +27,8 @@ _COG_KEYS = {WATER.name: "cog/{}.tif", PROBABILITY.name: "cog/{}-probability.tif
 
 
 def begin(storage: Storage, record: Mapping[str, Any], overwrite: bool) -> list[str]:
-    """Claim `storage` for these predictions, and give the ROIs that are there already."""
-    old = PREDICTIONS.read_before_writing(storage)
+    """Record these predictions in a claimed place, and give the ROIs that are there already."""
+    old = PREDICTIONS.read(storage)
     if storage.local:
         for leftover in Path(storage.root).rglob(f".*{PARTIAL}"):
             leftover.unlink()
@@ -66,25 +66,15 @@ def _remove(storage: Storage, roi: str) -> None:
     remove_cube(storage, path)
 
 
-def windows_of(rows: pd.DataFrame) -> list[Window]:
-    return [Window(row, col) for row, col in rows[["row", "col"]].to_numpy().tolist()]
-
-
-def in_shard_order(windows: pd.DataFrame) -> pd.DataFrame:
-    """So that few predicted tiles wait in memory for the rest of their shard."""
-    row, col = windows["row"].to_numpy(), windows["col"].to_numpy()
-    return windows.iloc[np.lexsort((col, row, col // SHARD, row // SHARD))]
-
-
 def _by_shard(
-    tiles: Sequence[Window], pieces: Iterable[Piece]
-) -> Iterator[tuple[Window, list[Piece]]]:
+    tiles: Sequence[Window], predicted: Iterable[TilePrediction]
+) -> Iterator[tuple[Window, list[TilePrediction]]]:
     """Each shard with the tiles that touch it, as soon as the last of them has come."""
     awaited = Counter(shard for tile in set(tiles) for shard in tile.blocks(SHARD))
     held = defaultdict(list)
-    for tile, values in pieces:
-        for shard in tile.blocks(SHARD):
-            held[shard].append((tile, values))
+    for tile in predicted:
+        for shard in tile.window.blocks(SHARD):
+            held[shard].append(tile)
             if len(held[shard]) == awaited[shard]:
                 yield shard, held.pop(shard)
 
@@ -93,20 +83,19 @@ def write_cube(
     storage: Storage,
     roi: Roi,
     tiles: pd.DataFrame,
-    margins: Iterable[Piece],
-    calibration: Calibration | None,
+    predicted: Iterable[TilePrediction],
+    calibrations: Sequence[Calibration],
 ) -> None:
-    """From each tile's margins, [1, y, x]. A tie between the logits is background."""
-    fitted = asdict(calibration) if calibration else {}
+    """`calibrations` has one for each member, or none if there is no probability."""
+    fitted = asdict(calibrations[0]) if len(calibrations) == 1 else {}
     attributes = {f"calibration_{name}": value for name, value in fitted.items()}
     writer = CubeWriter(storage, cube_path(roi.id), roi, {PROBABILITY.name: attributes})
-    written = []
-    for shard, pieces in _by_shard(windows_of(tiles), margins):
-        classes = ((window, (margin > 0).view(np.uint8)) for window, margin in pieces)
-        written.append(writer.write_shard(WATER.name, shard, classes))
-        if calibration:
-            chances = ((window, calibration.probability(margin)) for window, margin in pieces)
-            written.append(writer.write_shard(PROBABILITY.name, shard, chances))
+    names = [WATER.name, PROBABILITY.name] if calibrations else [WATER.name]
+    written = [
+        writer.write_shard(name, shard, ((t.window, getattr(t, name)[None]) for t in held))
+        for shard, held in _by_shard(windows_of(tiles), predicted)
+        for name in names
+    ]
     writer.publish(written, {name: tiles[name].to_numpy() for name in ("row", "col")})
 
 

@@ -2,24 +2,24 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import closing
-from dataclasses import asdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from gffzarr.errors import InputError, some
-from gffzarr.io import Location, progress_bar
+from gffzarr.errors import GffError, InputError, some
+from gffzarr.io import Location, Storage, progress_bar
 from gffzarr.prediction import outputs
-from gffzarr.prediction.overlap import Piece, blended, overlapping_windows
+from gffzarr.prediction.ensembles import ensemble
+from gffzarr.prediction.members import Member
 from gffzarr.schema import TILE, SampleSpec
 from gffzarr.scoring import PREDICTIONS, coverage, tiles_of
-from gffzarr.store import Snapshot
+from gffzarr.store import Snapshot, digest
 from gffzarr.training import (
     Model,
     Run,
@@ -27,25 +27,27 @@ from gffzarr.training import (
     calibrate,
     calibrate_run,
     device_of,
-    kept_calibration,
-    margins,
     spec_of,
+    write_calibration,
 )
 
 _log = logging.getLogger(__name__)
 
+Predictor = Model | Run | Member | Location
+
 
 def predict(
-    model: Model | Run | Location,
+    model: Predictor | Sequence[Predictor],
     store: Location | Snapshot,
     out: Location,
     fold: int | None = None,
     split: str = "test",
     *,
     overlap: bool = False,
+    issue_days_before: int | None = None,
     cog: bool = False,
     probability: bool | None = None,
-    trust: str | None = None,
+    trust: str | Collection[str] | None = None,
     spec: SampleSpec | None = None,
     batch_size: int = 16,
     device: str | torch.device = "auto",
@@ -59,97 +61,93 @@ def predict(
 ) -> dict[str, Any]:
     """Write the predicted water for every tile of a split to `out`, and return what was covered.
 
-    `model` is a run, or any function from a batch to logits. `fold` is by default the run's, or
-    else 0; `spec` is the model's own `.spec`, or else the default. Predicting from a run resumes.
+    `model` is a run, any function from a batch to logits, or a list of those, which predict as an
+    ensemble. `fold` is by default the run's, or else 0; `spec` is the model's own `.spec`, or else
+    the default. `rois` narrows the split. Predicting from runs resumes.
+
     A run also writes its calibrated probability; another model does so with `probability=True`,
-    which calibrates it on the fold's validation split first. `rois` narrows the split.
-    A run of a model that was named by import path needs that path again, as `trust`.
-    `overwrite` lets other predictions in `out` be replaced; nothing else ever is.
+    which calibrates it on the fold's validation split first. `issue_days_before=N` hides the last
+    N days from the model, and calibrates it for that.
+
+    A run of a model that was named by import path needs that path again, as `trust`, and one that
+    `save_run` made in another process needs `trust="pickle"`. `overwrite` lets other predictions in
+    `out` be replaced; nothing else ever is.
     """
     if not hasattr(batch_size, "__index__") or batch_size < 1:
         raise InputError(f"batch_size is a whole number from 1, not {batch_size!r}.")
+    given = list(model) if isinstance(model, list | tuple) else [model]
+    if not given:
+        raise InputError("Name at least one run or model.")
+    if isinstance(trust, str) and len(given) > 1:
+        trust = [trust]
     store = Snapshot.open(store, storage_options)
-    run, weights = None, ""
-    if isinstance(model, str | os.PathLike):
-        model = Run.open(store.storage.beside(model, storage_options))
-    if isinstance(model, Run):
-        run = model
-        model, weights = run.model_and_digest(trust)
-    elif isinstance(model, nn.Module) and device == "auto":
-        device = device_of(model) or device
+    members = [_member(m, store, storage_options, trust, spec, issue_days_before) for m in given]
+    if isinstance(given[0], nn.Module) and device == "auto":
+        device = device_of(given[0]) or device
     runtime = Runtime.choose(device, precision)
-    fold = (run.settings.fold if run else 0) if fold is None else fold
-    spec = spec_of(model, spec)
+    fold = _own_fold(members, split) if fold is None else fold
     choice: dict[str, Any] = {"skip_incomplete": skip_incomplete, "include_built": include_built}
-    tiles = store.select(fold, split, tiles=tiles_of(store, rois), needs=spec.inputs, **choice)
+    needs = list(dict.fromkeys(name for m in members for name in m.stored_spec.inputs))
+    tiles = store.select(fold, split, tiles=tiles_of(store, rois), needs=needs, **choice)
     record = coverage(store, tiles, fold, split, include_built)
     if record["absent"]:
         _log.warning("The split lists ROIs that the store lacks: %s", some(record["absent"]))
-    seen = _check_fit(run, store.roi_table.loc[record["rois"]], split) if run else []
-    storage = store.storage.beside(out, storage_options)
-    PREDICTIONS.read_before_writing(storage)
+    for run in (member.run for member in members if member.run):
+        _check_radar(run, store.roi_table.loc[record["rois"]])
+    record |= {"store": store.identity, "overlap": bool(overlap), "seen": _seen(members, record)}
+    if probability is None:
+        probability = all(member.run or member.calibration for member in members)
 
-    calibration = None
-    if run and probability is not False:
-        calibration = kept_calibration(run, weights) or calibrate_run(
-            run, model, runtime, store, progress
-        )
-    elif probability:
-        held_out = store.select(fold, "val", needs=(*spec.inputs, "floodmap"), **choice)
-        calibration = calibrate(model, spec, runtime, store, held_out, batch_size, progress)
-    sample = asdict(spec) | {"inputs": list(spec.inputs)}
-    sample["bands"] = {name: list(bands) for name, bands in spec.bands.items()}
-    # Predictions from before there were other sizes must still be recognised.
-    if sample.pop("size") != TILE:
-        sample["size"] = list(spec.shape_yx)
-    record |= {
-        "store": store.identity,
-        "weights": weights or None,
-        "sample": sample,
-        "overlap": bool(overlap),
-        "calibration": asdict(calibration) if calibration else None,
-        "seen": seen,
-    }
+    def calibrated(member: Member) -> Member:
+        if not probability or member.calibration:
+            return member if probability else replace(member, calibration=None)
+        if member.run:
+            return _calibrated_run(member, member.run, runtime, store, progress)
+        held_out = store.select(fold, "val", needs=(*member.spec.inputs, "floodmap"), **choice)
+        found = calibrate(member.model, member.spec, runtime, store, held_out, batch_size, progress)
+        return replace(member, calibration=found)
 
-    done = outputs.begin(storage, record, overwrite)
-    listed = dict(iter(tiles[~tiles["roi"].isin(done)].groupby("roi")))
-    cubes = store.readers(listed)
-    windows = {
-        roi: outputs.in_shard_order(
-            overlapping_windows(cubes[roi].roi.grid, rows) if overlap else rows
-        ).drop_duplicates(["row", "col"])
-        for roi, rows in listed.items()
-    }
-    every = pd.concat([tiles[:0], *windows.values()])
-    with (
-        closing(margins(model, spec, runtime, store, every, batch_size)) as batches,
-        progress_bar("Predicting", len(every), progress) as advance,
-    ):
-        maps = _maps((margin for _, margin in batches), advance)
-        for roi, rows in listed.items():
-            places = outputs.windows_of(windows[roi])
-            pieces: Iterator[Piece] = zip(places, islice(maps, len(places)), strict=True)
-            if overlap:
-                pieces = blended(outputs.windows_of(rows), places, pieces)
-            outputs.write_cube(storage, cubes[roi].roi, rows, pieces, calibration)
-    PREDICTIONS.write(storage, record | {"complete": True})
-    if cog:
-        outputs.write_cogs(storage, record["rois"], progress)
+    with PREDICTIONS.claim(store.storage.beside(out, storage_options)) as (storage, _):
+        members = [calibrated(member) for member in members]
+        record |= _described(members)
+        done = outputs.begin(storage, record, overwrite)
+        left = tiles[~tiles["roi"].isin(done)]
+        _write(storage, members, store, left, runtime, overlap, batch_size, progress)
+        PREDICTIONS.write(storage, record | {"complete": True})
+        if cog:
+            outputs.write_cogs(storage, record["rois"], progress)
     return record
 
 
-def _maps(
-    batches: Iterable[torch.Tensor], advance: Callable[[float], None]
-) -> Iterator[np.ndarray]:
-    for margin in batches:
-        advance(len(margin))
-        yield from margin[:, None].cpu().numpy()
+def _member(
+    model: Any,
+    store: Snapshot,
+    storage_options: Mapping[str, Any] | None,
+    trust: str | Collection[str] | None,
+    spec: SampleSpec | None,
+    issue_days_before: int | None,
+) -> Member:
+    if isinstance(model, Member):
+        return model
+    if isinstance(model, str | os.PathLike):
+        model = Run.open(store.storage.beside(model, storage_options))
+    if isinstance(model, Run):
+        return Member.of(model, trust, issue_days_before, spec)
+    return Member(model, spec_of(model, spec, issue_days_before))
 
 
-def _check_fit(run: Run, rois: pd.DataFrame, split: str) -> list[str]:
-    """Refuse ROIs that the run would misread, and give those that it has seen."""
-    if (done := len(run.history)) < run.settings.epochs:
-        _log.warning("The run has finished only %d of its %d epochs.", done, run.settings.epochs)
+def _own_fold(members: Sequence[Member], split: str) -> int:
+    first, *others = sorted({m.run.settings.fold for m in members if m.run}) or [0]
+    if others and split != "all":
+        raise InputError(
+            f"These runs are of different folds ({some([first, *others])}), so they have no "
+            f"{split} split in common. Choose one with `fold=`, or use `split='all'`."
+        )
+    return first
+
+
+def _check_radar(run: Run, rois: pd.DataFrame) -> None:
+    """Refuse ROIs that the run would misread."""
     if trained := run.record["backscatter"]:
         other = rois.loc[~rois["backscatter"].isin(trained), "backscatter"]
         if len(other):
@@ -157,8 +155,75 @@ def _check_fit(run: Run, rois: pd.DataFrame, split: str) -> list[str]:
                 f"The run was trained on {some(trained)} radar, but {some(other.index)} hold "
                 f"{some(other.unique())}. Train a run on that convention."
             )
-    used = [roi for data in run.record["data"].values() for roi in data["rois"]]
-    seen = sorted(rois.index.intersection(used))
-    if split == "test" and seen:
+
+
+def _seen(members: Sequence[Member], covered: Mapping[str, Any]) -> list[str] | None:
+    """The covered ROIs that a member has seen. None if none is known to be, but one may be."""
+    seen = sorted({roi for m in members for roi in m.seen or ()}.intersection(covered["rois"]))
+    if seen and covered["split"] == "test":
         _log.warning("The run was trained or validated on these test ROIs: %s", some(seen))
-    return seen
+    return seen if seen or all(member.seen is not None for member in members) else None
+
+
+def _calibrated_run(
+    member: Member, run: Run, runtime: Runtime, store: Snapshot, progress: bool
+) -> Member:
+    """A calibration for other hidden days is kept in the run, for other stores to use."""
+    calibration = calibrate_run(run, member.model, member.spec, runtime, store, progress)
+    days = member.spec.issue_days_before
+    own = member.spec == spec_of(member.model, None, days)
+    if calibration and member.weights and own and days != run.settings.issue_days_before:
+        # The run may be someone else's, and read-only.
+        with suppress(GffError, OSError):
+            write_calibration(run, calibration, member.weights, days)
+    return replace(member, calibration=calibration)
+
+
+def _described(members: Sequence[Member]) -> dict[str, Any]:
+    """How the predictions are made. An ensemble's sample is that of the member that sees most."""
+    spec = min((member.spec for member in members), key=lambda spec: spec.issue_days_before)
+    sample = asdict(spec) | {"inputs": list(spec.inputs)}
+    sample["bands"] = {name: list(bands) for name, bands in spec.bands.items()}
+    # Predictions from before there were other sizes must still be recognised.
+    if sample.pop("size") != TILE:
+        sample["size"] = list(spec.shape_yx)
+    # An edit of the inputs is not recorded, so its predictions cannot be resumed.
+    weights = [member.weights for member in members if member.weights and not member.edit]
+    fits = [asdict(member.calibration) for member in members if member.calibration]
+    if len(members) == 1:
+        return {
+            "sample": sample,
+            "weights": weights[0] if weights else None,
+            "calibration": fits[0] if fits else None,
+        }
+    return {
+        "sample": sample,
+        "weights": digest(" ".join(weights).encode()) if len(weights) == len(members) else None,
+        "calibration": fits if len(fits) == len(members) else None,
+        "members": len(members),
+    }
+
+
+def _write(
+    storage: Storage,
+    members: Sequence[Member],
+    store: Snapshot,
+    tiles: pd.DataFrame,
+    runtime: Runtime,
+    overlap: bool,
+    batch_size: int,
+    progress: bool,
+) -> None:
+    listed = dict(iter(tiles.groupby("roi")))
+    cubes = store.readers(listed)
+    calibrations = [member.calibration for member in members if member.calibration]
+    if len(calibrations) < len(members):
+        calibrations = []
+    with progress_bar("Predicting", len(tiles), progress) as advance:
+        predicted = ensemble(
+            members, store, tiles, runtime, overlap=overlap, batch_size=batch_size, advance=advance
+        )
+        with closing(predicted):
+            for roi, rows in listed.items():
+                own = islice(predicted, len(rows.drop_duplicates(["row", "col"])))
+                outputs.write_cube(storage, cubes[roi].roi, rows, own, calibrations)

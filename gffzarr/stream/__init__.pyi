@@ -1,5 +1,6 @@
 from .blocks import DEFAULT_BLOCK_TILES as DEFAULT_BLOCK_TILES
 from .devices import choose_device as choose_device
+from .given import context_cutter as context_cutter
 from .loading import Loader as Loader
 from .loading import loader as loader
 from .patches import Patches as Patches
@@ -7,3 +8,4 @@ from .prefetch import prefetched as prefetched
 from .samples import Batch as Batch
 from .samples import SampleReader as SampleReader
 from .windows import lay_windows as lay_windows
+from .windows import window_centres as window_centres

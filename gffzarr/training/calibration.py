@@ -5,6 +5,7 @@ correct that, which is about as many as a few dozen validation events can suppor
 """
 
 import logging
+from contextlib import closing
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
@@ -17,15 +18,18 @@ from gffzarr.io import progress_bar
 from gffzarr.schema import BACKGROUND, UNLABELLED, SampleSpec
 from gffzarr.scoring import tiles_digest
 from gffzarr.store import RecordFile, Snapshot
-from gffzarr.training.inference import LARGEST_MARGIN, margins, spec_of
-from gffzarr.training.run import Run
+from gffzarr.training.inference import LARGEST_MARGIN, batches_of, evaluating, margin_of, spec_of
+from gffzarr.training.laying import model_windows
+from gffzarr.training.run import CALIBRATION, Run
 from gffzarr.training.runtime import Model, Runtime
 
-CALIBRATION = RecordFile("calibration")
 # Margins are counted in bins that are even in their inverse hyperbolic sine: 0.00008 wide near 0.
 BINS = 2**18
 _REACH = float(np.arcsinh(LARGEST_MARGIN))
 _CENTRES = np.sinh(((np.arange(BINS) + 0.5) / BINS * 2 - 1) * _REACH)
+# The share of each class whose margins the first fit draws in, and the log-odds against its own
+# label beyond which such a pixel is left out of the second.
+_TAIL, _RULED_OUT = 0.05, 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -45,35 +49,53 @@ class Calibration:
     @classmethod
     def fit(cls, counts: np.ndarray) -> Self | None:
         """By maximum likelihood from summed `histogram`s; None unless both classes occur."""
-        from scipy.optimize import minimize
-
         if not counts.any(axis=1).all():
             return None
         filled = counts.any(axis=0)
         counts, centres = counts[:, filled], _CENTRES[filled]
-        dry, wet = counts.sum(axis=1)
-        share = counts.sum(axis=0) / (dry + wet)
-        # Platt's softened targets keep the fit finite when the classes separate.
-        water = (counts[0] / (dry + 2) + counts[1] * ((wet + 1) / (wet + 2))) / (dry + wet)
-        mean = share @ centres
-        spread = max(np.sqrt(share @ (centres - mean) ** 2), 1e-3)
-        design = np.stack([(centres - mean) / spread, np.ones_like(centres)])
-
-        def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-            logit = line @ design
-            gradient = design @ (share * _sigmoid(logit) - water)
-            return share @ np.logaddexp(0, logit) - water @ logit, gradient
-
-        # A slope below 0 would rank pixels against the model's own classes.
-        line = minimize(
-            loss, [0, np.log(wet / dry)], jac=True, bounds=[(0, None), (None, None)], tol=1e-13
-        ).x
+        # One ship, which is water that looks nothing like water, could outweigh all other pixels.
+        # So a first line is fitted with far margins drawn in, and what it rules out is left out.
+        shares = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
+        ends = centres[[np.argmax(shares[0] >= _TAIL), np.argmax(shares[1] >= 1 - _TAIL)]]
+        usual = centres.clip(ends.min(), ends.max())
+        slope, intercept = _line(counts, usual, usual)
+        against_label = (slope * centres + intercept) * [[1], [-1]]
+        outlying = (against_label > _RULED_OUT) & (usual != centres)
+        slope, intercept = _line(np.where(outlying, 0, counts), centres, usual)
         briers = (
-            float((counts[0] @ p**2 + counts[1] @ (1 - p) ** 2) / (dry + wet))
-            for p in (_sigmoid(centres), _sigmoid(line @ design))
+            float((counts[0] @ p**2 + counts[1] @ (1 - p) ** 2) / counts.sum())
+            for p in (_sigmoid(centres), _sigmoid(slope * centres + intercept))
         )
-        slope = float(line[0] / spread)
-        return cls(slope, float(line[1] - slope * mean), int(dry + wet), *briers)
+        return cls(slope, intercept, int(counts.sum()), *briers)
+
+
+def _line(counts: np.ndarray, margins: np.ndarray, usual: np.ndarray) -> tuple[float, float]:
+    """The likeliest slope and intercept. `usual` margins set the scale of the search."""
+    from scipy.optimize import minimize
+
+    dry, wet = counts.sum(axis=1)
+    share = counts.sum(axis=0) / (dry + wet)
+    # Platt's softened targets keep the fit finite when the classes separate.
+    water = (counts[0] / (dry + 2) + counts[1] * ((wet + 1) / (wet + 2))) / (dry + wet)
+    mean = share @ usual
+    spread = max(np.sqrt(share @ (usual - mean) ** 2), 1e-3)
+    design = np.stack([(margins - mean) / spread, np.ones_like(margins)])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logit = line @ design
+        gradient = design @ (share * _sigmoid(logit) - water)
+        return share @ np.logaddexp(0, logit) - water @ logit, gradient
+
+    # A slope below 0 would rank pixels against the model's own classes.
+    line = minimize(
+        loss,
+        [0, np.log((wet + 1) / (dry + 1))],
+        jac=True,
+        bounds=[(0, None), (None, None)],
+        tol=1e-13,
+    ).x
+    slope = float(line[0] / spread)
+    return slope, float(line[1] - slope * mean)
 
 
 def _sigmoid(logit: np.ndarray) -> np.ndarray:
@@ -98,8 +120,14 @@ def calibrate(
 ) -> Calibration | None:
     """The calibration on `tiles`; None unless their labels hold both water and background."""
     counts = torch.zeros(2, BINS, dtype=torch.int64, device=runtime.device)
-    with progress_bar("Calibrating", len(tiles), progress) as advance:
-        for batch, margin in margins(model, spec, runtime, store, tiles, batch_size, labels=True):
+    windows = model_windows(store, tiles, spec.shape_yx)
+    with (
+        evaluating(model, runtime.device),
+        closing(batches_of(store, spec, windows, batch_size, runtime.device, True)) as batches,
+        progress_bar("Calibrating", len(windows), progress) as advance,
+    ):
+        for rows, batch in batches:
+            margin = margin_of(model, spec, runtime, batch, rows["roi"].iloc[0])
             counts += histogram(margin, batch["floodmap"])
             advance(len(margin))
     calibration = Calibration.fit(counts.cpu().numpy().astype(float))
@@ -108,33 +136,45 @@ def calibrate(
     return calibration
 
 
-def kept_calibration(run: Run, weights: str) -> Calibration | None:
-    """What the run holds for the weights with this digest."""
-    record = CALIBRATION.read(run.storage)
+def _record_file(run: Run, days_hidden: int) -> RecordFile:
+    own = days_hidden == run.settings.issue_days_before
+    return CALIBRATION if own else RecordFile(f"calibration-{days_hidden}-days")
+
+
+def kept_calibration(run: Run, weights: str, days_hidden: int | None = None) -> Calibration | None:
+    """What the run holds for the weights with this digest, by default for its own hidden days."""
+    file = CALIBRATION if days_hidden is None else _record_file(run, days_hidden)
+    record = file.read(run.storage)
     if record is None or record["weights"] != weights:
         return None
     return Calibration(**{field.name: record[field.name] for field in fields(Calibration)})
 
 
 def calibrate_run(
-    run: Run, model: Model, runtime: Runtime, store: Snapshot, progress: bool
+    run: Run, model: Model, spec: SampleSpec, runtime: Runtime, store: Snapshot, progress: bool
 ) -> Calibration | None:
     """The calibration on the very tiles that the run was validated on."""
     tiles = store.tiles[store.tiles["roi"].isin(run.record["data"]["val"]["rois"])]
     if tiles_digest(tiles) != run.record["tile_sets"]["val"]:
+        remedy = "Finish it with train, on validation labels of both classes"
+        if (days := spec.issue_days_before) != run.settings.issue_days_before:
+            remedy = f"Predict once with `issue_days_before={days}` on its own store"
         raise InputError(
-            f"The run at {run.storage} is not calibrated, and this store lacks its validation "
-            "tiles. Finish it with train, on validation labels of both classes, or pass "
-            "`probability=False`."
+            f"The run at {run.storage} is not calibrated for this, and the store lacks its "
+            f"validation tiles. {remedy}, or pass `probability=False`."
         )
-    size = run.settings.batch_size
-    return calibrate(model, spec_of(model), runtime, store, tiles, size, progress)
+    return calibrate(model, spec, runtime, store, tiles, run.settings.batch_size, progress)
+
+
+def write_calibration(run: Run, calibration: Calibration, weights: str, days_hidden: int) -> None:
+    _record_file(run, days_hidden).write(run.storage, asdict(calibration) | {"weights": weights})
 
 
 def keep_calibration(run: Run, runtime: Runtime, store: Snapshot, progress: bool) -> None:
     """Calibrate the run's weights, unless that has been done."""
     model, weights = run.model_and_digest(trust=run.settings.model)
+    spec = spec_of(model)
     if kept_calibration(run, weights) is None and (
-        calibration := calibrate_run(run, model, runtime, store, progress)
+        calibration := calibrate_run(run, model, spec, runtime, store, progress)
     ):
-        CALIBRATION.write(run.storage, asdict(calibration) | {"weights": weights})
+        write_calibration(run, calibration, weights, spec.issue_days_before)

@@ -5,12 +5,14 @@ model.pt      the kept weights
 resume.pt     everything needed to go on; written after model.pt, so a kill only repeats work
 history.csv   a row an epoch, copied from resume.pt
 tensorboard/  an event file for each save, written before resume.pt
+module.pt     the whole module, in a run that `save_run` made; it has no resume.pt or history
 """
 
 import io
 import json
+import logging
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -18,16 +20,22 @@ import pandas as pd
 import torch
 from torch import nn
 
+import gffzarr
 from gffzarr import models
-from gffzarr.errors import InputError, StoreError
+from gffzarr.errors import InputError, StoreError, some
 from gffzarr.io import Location, Storage
 from gffzarr.models import Logistic
 from gffzarr.store import RecordFile, digest
+from gffzarr.training import pickled
+from gffzarr.training.code import code_digests
 from gffzarr.training.settings import ADJUSTABLE, Settings
 
-RECORD = RecordFile("run")
+RECORD, CALIBRATION = RecordFile("run"), RecordFile("calibration")
 MODEL, HISTORY, RESUME = "model.pt", "history.csv", "resume.pt"
-CHANNEL_WEIGHTS = "channel_weights.csv"
+CHANNEL_WEIGHTS, MODULE = "channel_weights.csv", "module.pt"
+# What `trust` must say before a saved module is loaded.
+PICKLE = "pickle"
+_log = logging.getLogger(__name__)
 
 
 class Run:
@@ -58,7 +66,7 @@ class Run:
     ) -> Iterator[Self]:
         """`begin` a run of `model`, and be its only writer for the block."""
         with RECORD.claim(storage) as (claimed, _):
-            yield cls.begin(claimed, record)
+            yield cls.begin(claimed, with_origin(record, model))
 
     @classmethod
     def begin(cls, storage: Storage, record: Mapping[str, Any]) -> Self:
@@ -67,12 +75,14 @@ class Run:
         old = RECORD.read_before_writing(storage)
         # A run that failed before its first checkpoint holds no work to protect.
         if old and (storage.exists(RESUME) or storage.exists(MODEL)):
+            if "saved" in old:
+                raise StoreError(f"The run at {storage} was made by save_run. Choose a new place.")
             _check_same(storage, cls(storage, old), cls(storage, record))
-            if not storage.exists(RESUME) and storage.exists(HISTORY):
+            if not storage.exists(RESUME) and any(map(storage.exists, (HISTORY, CALIBRATION.key))):
                 raise StoreError(
                     f"The run at {storage} has no {RESUME} to go on from. Choose a new place."
                 )
-            record = {**old, "settings": record["settings"]}
+            record = {"code": record.get("code", {}), **old, "settings": record["settings"]}
         RECORD.write(storage, record)
         return cls(storage, record)
 
@@ -84,33 +94,67 @@ class Run:
         except FileNotFoundError:
             return pd.DataFrame()
 
-    def model(self, trust: str | None = None) -> models.Baseline:
+    @property
+    def seen(self) -> frozenset[str]:
+        """The ROIs that the run, or one that it was fine-tuned from, trained or validated on."""
+        parts = [*self.record["data"].values(), self.record.get("init_from") or {"rois": []}]
+        return frozenset(roi for part in parts for roi in part["rois"])
+
+    def model(self, trust: str | Collection[str] | None = None) -> Any:
         """The kept weights, on the CPU and ready to predict.
 
         A run is only data, so a model that it names by import path is imported only if `trust`
-        repeats that path.
+        repeats that path. A module that another process saved is loaded only with `trust="pickle"`.
         """
         return self.model_and_digest(trust)[0]
 
-    def model_and_digest(self, trust: str | None = None) -> tuple[models.Baseline, str]:
+    def model_and_digest(self, trust: str | Collection[str] | None = None) -> tuple[Any, str]:
+        """The model, and a checksum of its weights. It changes too if the model's code does."""
+        model = self._saved_model(trust) if "saved" in self.record else self._built_model(trust)
+        data = self._read(MODEL)
+        self.load_weights(model, self._parse(MODEL, data), MODEL)
+        # Two saved modules may have the same weights, or none.
+        data += self.record.get("saved", {}).get("digest", "").encode()
+        code = code_digests(model, self.settings.model)
+        if changed := _changed(self.record.get("code", {}), code):
+            _log.warning(
+                "The code of the run at %s has changed since it was trained (%s), so its "
+                "calibration and its earlier predictions no longer hold.",
+                *(self.storage, some(changed, 3)),
+            )
+            data += json.dumps(code, sort_keys=True).encode()
+        return model.eval(), digest(data)
+
+    def _built_model(self, trust: str | Collection[str] | None) -> nn.Module:
         settings = self.settings
-        if trust is None and settings.model not in models.NAMES:
+        if isinstance(trust, str) and trust != settings.model:
+            raise InputError(f"The run at {self.storage} holds {settings.model}, not {trust}.")
+        if settings.model not in (*models.NAMES, *_names(trust)):
             raise InputError(
                 f"The run at {self.storage} needs the code {settings.model}. If you trust that "
                 f"code, name it: `trust={settings.model!r}`."
             )
-        if trust not in (None, settings.model):
-            raise InputError(f"The run at {self.storage} holds {settings.model}, not {trust}.")
-        try:
-            data = self.storage.read(MODEL)
-        except FileNotFoundError as error:
-            raise StoreError(
-                f"The run at {self.storage} has no {MODEL} yet. Run train again to finish an epoch."
-            ) from error
         with torch.random.fork_rng(devices=[]):
-            model = settings.build_model()
-        self.load_weights(model, self._parse(MODEL, data), MODEL)
-        return model.eval(), digest(data)
+            return settings.build_model()
+
+    def _saved_model(self, trust: str | Collection[str] | None) -> nn.Module:
+        data = self._read(MODULE)
+        if PICKLE not in _names(trust) and not pickled.was_made_here(data):
+            raise InputError(
+                f"The run at {self.storage} holds a pickled module, and loading that can run any "
+                f"code. If you trust whoever saved it, say so: `trust={PICKLE!r}`."
+            )
+        module = pickled.loads(data, self.record["saved"]["python"], f"{self.storage}/{MODULE}")
+        return pickled.SavedModel(module, self.settings.spec)
+
+    def _read(self, key: str) -> bytes:
+        try:
+            return self.storage.read(key)
+        except FileNotFoundError as error:
+            remedy = (
+                "Save it again" if "saved" in self.record else "Run train again to finish an epoch"
+            )
+            raise StoreError(f"The run at {self.storage} has no {key} yet. {remedy}.") from error
 
     def load_weights(self, model: nn.Module, state: Mapping[str, Any], key: str) -> None:
         try:
@@ -152,6 +196,25 @@ class Run:
             ) from error
 
 
+def _names(trust: str | Collection[str] | None) -> Collection[str]:
+    return [trust] if isinstance(trust, str) else trust or ()
+
+
+def with_origin(record: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:
+    """A run's record, with gffzarr's version and checksums of the code of a user's model."""
+    code = code_digests(model, record["settings"]["model"])
+    return {**record, "gffzarr": gffzarr.__version__, "code": code}
+
+
+def _changed(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """What differs between two sets of checksums. Code that either could not find is no change."""
+    differing = [name for name in then.keys() & now.keys() if then[name] != now[name]]
+    # A new or removed method changes a class too, as by overriding `forward`.
+    classes = {name.rpartition(".")[0] for name in then} & {n.rpartition(".")[0] for n in now}
+    added = [n for n in then.keys() ^ now.keys() if n.removesuffix(".forward") in classes]
+    return sorted([*differing, *added])
+
+
 def _check_same(storage: Storage, old: Run, new: Run) -> None:
     was, now = old.settings.model_dump(), new.settings.model_dump()
     if changes := [
@@ -162,6 +225,11 @@ def _check_same(storage: Storage, old: Run, new: Run) -> None:
         raise InputError(
             f"The run at {storage} has other settings ({'; '.join(changes)}). "
             "Repeat them to resume it, or choose a new place."
+        )
+    if changed := _changed(old.record.get("code", {}), new.record.get("code", {})):
+        raise InputError(
+            f"The run at {storage} was trained with other code ({some(changed, 3)}). "
+            "Restore that code to resume it, or choose a new place."
         )
     if (done := len(old.history)) > new.settings.epochs:
         raise InputError(

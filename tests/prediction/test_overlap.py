@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,11 +10,12 @@ from gffzarr.demo.world import invent_release
 from gffzarr.grid import Grid
 from gffzarr.grid.blending import blend, covering
 from gffzarr.io.storage import Storage
-from gffzarr.prediction import outputs, predict
-from gffzarr.prediction.overlap import blended, overlapping_windows
+from gffzarr.prediction import predict
+from gffzarr.prediction.blending import blended, in_shard_order, windows_of
 from gffzarr.schema import SampleSpec
 from gffzarr.store import CubeReader
 from gffzarr.stream.samples import SampleReader
+from gffzarr.training.laying import model_windows
 
 GRID = Grid("EPSG:4326", 10.0, 50.0, 1e-4, 1e-4, 4480, 4480)
 
@@ -24,6 +27,12 @@ def square(tmp_path_factory):
     invent_release(folder / "release", rois=1, tiles=4, size=448)
     gffzarr.ingest.ingest(folder / "release", folder / "store", progress=False)
     return gffzarr.open(folder / "store")
+
+
+def overlapping_windows(tiles):
+    cube = SimpleNamespace(roi=SimpleNamespace(grid=GRID))
+    store = SimpleNamespace(reader=lambda _: cube, readers=lambda _: {"a": cube})
+    return model_windows(store, tiles.assign(roi="a"), (224, 224), overlap=True)
 
 
 def sparse_tiles(seed):
@@ -41,28 +50,26 @@ def water(out, roi):
 def test_the_windows_are_all_those_that_tiles_cover(seed):
     tiles = sparse_tiles(seed)
     covered = np.zeros(GRID.shape, bool)
-    for tile in outputs.windows_of(tiles):
+    for tile in windows_of(tiles):
         covered[tile.slices] = True
-    inside = [w for w in covering(outputs.windows_of(tiles)) if min(w) >= 0]
+    inside = [w for w in covering(windows_of(tiles)) if min(w) >= 0]
     expected = [w for w in inside if covered[w.slices].all()]
-    assert sorted(outputs.windows_of(overlapping_windows(GRID, tiles))) == expected
+    assert sorted(windows_of(overlapping_windows(tiles))) == expected
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_blending_as_windows_arrive_equals_blending_them_all(seed):
-    tiles = outputs.windows_of(sparse_tiles(seed))
-    rows = outputs.in_shard_order(overlapping_windows(GRID, sparse_tiles(seed)))
-    windows, random = outputs.windows_of(rows), np.random.default_rng(seed)
+    tiles = windows_of(sparse_tiles(seed))
+    rows = in_shard_order(overlapping_windows(sparse_tiles(seed)))
+    windows, random = windows_of(rows), np.random.default_rng(seed)
     values = {window: random.random((1, 224, 224), np.float32) for window in windows}
-    found = list(blended(tiles, windows, values.items()))
-    assert sorted(tile for tile, _ in found) == sorted(tiles)
-    for tile, margin in found:
+    for tile, margin in zip(tiles, blended(tiles, windows, values.values()), strict=True):
         np.testing.assert_array_equal(margin, blend(tile, values))
 
 
 def test_a_window_has_its_own_pixels_and_the_context_around_its_own_centre(square):
     cube = square.reader(square.roi_table.index[0])
-    windows = overlapping_windows(cube.roi.grid, square.tiles)
+    windows = model_windows(square, square.tiles, (224, 224), overlap=True)
     spec = SampleSpec(("hand", "dem_context"))
     batch = SampleReader(square, spec, windows=windows).read(range(9))
     rowcols = windows[["row", "col"]].to_numpy()
@@ -71,7 +78,7 @@ def test_a_window_has_its_own_pixels_and_the_context_around_its_own_centre(squar
     for axis in ("lon", "lat"):
         assert windows[axis].iloc[middle] == pytest.approx(square.tiles[axis].mean(), abs=1e-5)
     context = batch["dem_context"].nan_to_num()
-    assert not any(context[middle].equal(own) for own in context[:4])
+    assert not any(context[middle].equal(own) for own in context[[0, 2, 6, 8]])
     assert set(batch["index"].tolist()) <= set(square.tiles.index)
 
 
@@ -94,3 +101,23 @@ def test_overlap_keeps_a_pixelwise_prediction_and_removes_seams(square, tmp_path
     mended = predicted("mended", lambda batch: low_ground(batch, True), overlap=True)
     assert (seamed != plain)[3:, 3:].any()
     np.testing.assert_array_equal(mended[3:, 3:], plain[3:, 3:])
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("size", [112, 448, (150, 301)])
+def test_a_model_of_another_size_is_written_and_scored_on_the_tiles(store, tmp_path, size, overlap):
+    def low_ground(batch):
+        shapes.add(tuple(batch["hand"].shape[2:]))
+        margin = (batch["hand"].nan_to_num(9.0) < 2) * 2.0 - 1
+        return torch.cat([torch.zeros_like(margin), margin], dim=1)
+
+    shapes, spec = set(), SampleSpec(("hand",), size=size)
+    options = {"overlap": overlap, "probability": True}
+    record = predict(low_ground, store, tmp_path / "sized", spec=spec, **options)
+    assert shapes == {spec.shape_yx} == {tuple(record["sample"]["size"])}
+    plain = predict(low_ground, store, tmp_path / "plain", spec=SampleSpec(("hand",)), **options)
+    assert record["calibration"] == pytest.approx(plain["calibration"])
+    (roi,) = record["rois"]
+    np.testing.assert_array_equal(water(tmp_path / "sized", roi), water(tmp_path / "plain", roi))
+    sized, plain = (gffzarr.evaluate(store, tmp_path / name) for name in ("sized", "plain"))
+    assert sized["overall"]["counts"] == plain["overall"]["counts"]

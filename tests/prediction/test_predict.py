@@ -13,7 +13,7 @@ import gffzarr
 from gffzarr.errors import GffError, InputError, StoreError
 from gffzarr.grid import Window
 from gffzarr.io.storage import Storage
-from gffzarr.prediction import outputs, predict, predicting
+from gffzarr.prediction import TilePrediction, outputs, predict, predicting
 from gffzarr.schema import SampleSpec
 from gffzarr.scoring import evaluate
 from gffzarr.store import Snapshot
@@ -52,7 +52,8 @@ def test_a_tile_across_four_shards_is_written_whole(store, tmp_path):
     roi = replace(roi, grid=replace(roi.grid, height=2000, width=2000))
     classes = np.random.default_rng(0).integers(2, size=(1, 224, 224), dtype=np.uint8)
     tiles = pd.DataFrame({"row": [1700], "col": [1650]})
-    outputs.write_cube(Storage(tmp_path), roi, tiles, [(Window(1700, 1650), classes - 0.5)], None)
+    predicted = TilePrediction(roi.id, Window(1700, 1650), classes - 0.5, [])
+    outputs.write_cube(Storage(tmp_path), roi, tiles, [predicted], [])
     water = read_water(tmp_path, roi.id).to_numpy()
     np.testing.assert_array_equal(water[1700:1924, 1650:1874], classes[0])
     assert (water != 255).sum() == 224**2

@@ -7,6 +7,7 @@ import zarr
 from zarr.storage import MemoryStore
 
 from gffzarr.errors import InputError
+from gffzarr.io.claims import CLAIM
 from gffzarr.io.storage import Storage
 from gffzarr.prediction import predict
 from gffzarr.scoring.predictions import open_predictions
@@ -44,7 +45,7 @@ def kill_after(writes, patch):
     def counted(original):
         def method(storage, *arguments):
             original(storage, *arguments)
-            if next(count) == writes:
+            if arguments != ([CLAIM],) and next(count) == writes:
                 if storage.local:
                     storage.fs.touch(storage.path(".left.partial"))
                 raise Killed

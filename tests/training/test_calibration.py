@@ -109,3 +109,15 @@ def test_a_runs_own_model_is_imported_only_when_named_again(store, tmp_path, mon
     assert "--model own_pixels:Net" in with_flags(str(CliRunner().invoke(app, arguments).exception))
     result = CliRunner().invoke(app, [*arguments, "--model", "own_pixels:Net", "--overlap"])
     assert "Predicted 4 tiles" in result.stdout
+
+
+@pytest.mark.parametrize(("brightness", "label"), [(30, 1), (3000, 1), (1e4, 0)])
+@pytest.mark.parametrize("intercept", [0, -5])
+def test_a_bright_ship_does_not_move_the_curve(brightness, label, intercept):
+    random = np.random.default_rng(0)
+    margin = random.normal(0, 3, 200_000)
+    labels = (random.random(len(margin)) < expit(0.7 * margin + intercept)).astype(int)
+    clean = fit(margin, labels)
+    margin[:500], labels[:500] = -brightness * random.uniform(1, 2, 500), label
+    found = fit(margin, labels)
+    assert [found.slope, found.intercept] == pytest.approx([clean.slope, clean.intercept], abs=0.02)

@@ -11,7 +11,10 @@ app = typer.Typer()
 
 @app.command()
 def predict(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The run's folder or URL.")],
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="A run's folder or URL. Several make an ensemble."),
+    ],
     store: StoreArgument,
     out: Annotated[str, typer.Argument(metavar="OUT", help="A folder or URL for the predictions.")],
     fold: Annotated[int | None, typer.Option(help="0 to 4. By default the run's.")] = None,
@@ -19,6 +22,12 @@ def predict(
     overlap: Annotated[
         bool, typer.Option("--overlap", help="Blend half-overlapping windows, for seamless maps.")
     ] = False,
+    issue_days_before: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Hide the last N days, and calibrate for that. By default as trained."
+        ),
+    ] = None,
     cog: Annotated[
         bool, typer.Option("--cog", help="Write cloud-optimised GeoTIFFs too, in OUT/cog.")
     ] = False,
@@ -26,8 +35,11 @@ def predict(
         bool, typer.Option(help="Write the calibrated probability beside the class.")
     ] = True,
     model: Annotated[
-        str | None,
-        typer.Option(metavar="MODULE:FACTORY", help="Allow importing the run's own model."),
+        list[str] | None,
+        typer.Option(
+            metavar="MODULE:FACTORY",
+            help="Allow importing a run's own model, or 'pickle' for a saved one. Repeatable.",
+        ),
     ] = None,
     batch_size: Annotated[int, typer.Option(min=1, help="Tiles in a batch.")] = 16,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
@@ -47,15 +59,16 @@ def predict(
     from gffzarr import prediction
 
     covered = prediction.predict(
-        run,
+        runs,
         store,
         out,
         fold,
         split,
         overlap=overlap,
+        issue_days_before=issue_days_before,
         cog=cog,
         probability=probability,
-        trust=model,
+        trust=model[0] if model and len(model) == 1 else model,
         batch_size=batch_size,
         device=device,
         precision=precision,
