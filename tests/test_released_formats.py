@@ -55,3 +55,27 @@ def test_the_run_forecasts_as_it_did_and_resumes(released):
     then, now = (gffzarr.evaluate(store, released / name) for name in ("predictions", "again"))
     assert now["overall"]["f1"] == pytest.approx(then["overall"]["f1"], abs=0.01)
     assert len(gffzarr.train(store, released / "run", run.settings, epochs=2).history) == 2
+
+
+def test_the_run_predicts_the_same_pixels(released):
+    record = gffzarr.predict(released / "run", released / "store", released / "again")
+    for roi in record["rois"]:
+        then, now = (
+            xr.open_zarr(released / f"{name}/rois/{roi}.zarr", group="fine", chunks=None)
+            for name in ("predictions", "again")
+        )
+        # Processors round differently, and this run's calibration magnifies that 245 times.
+        np.testing.assert_allclose(now["probability"], then["probability"], atol=1e-3)
+        assert (now["water"] != then["water"]).mean() < 1e-4
+
+
+def test_the_predictions_are_still_finished(released, monkeypatch):
+    def files():
+        paths = (released / "predictions").rglob("*")
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    before = files()
+    monkeypatch.delattr("gffzarr.prediction.outputs.write_cube")
+    gffzarr.predict(released / "run", released / "store", released / "predictions")
+    assert files() == before
+    assert gffzarr.evaluate(released / "store", released / "predictions")["scored"]["seen"] == []

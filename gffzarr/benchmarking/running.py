@@ -1,36 +1,37 @@
 """`benchmark`: models × folds × seeds, and the floors, all on the same test sets."""
 
-import io
 import logging
 import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import pandas as pd
-
-from gffzarr import models as zoo
-from gffzarr.benchmarking import paper, tables
-from gffzarr.benchmarking.floors import FLOORS, Floor
-from gffzarr.benchmarking.results import Results, Trial, trial_key
-from gffzarr.errors import InputError, check_known
+from gffzarr.benchmarking import paper
+from gffzarr.benchmarking.entries import (
+    GLOFAS,
+    MOST_SEEDS,
+    Entry,
+    Finished,
+    Models,
+    changes,
+    named_entries,
+)
+from gffzarr.benchmarking.floors import FLOORS
+from gffzarr.benchmarking.publishing import publish
+from gffzarr.benchmarking.results import Results, Trial
+from gffzarr.benchmarking.trials import Fold, floor_layers
+from gffzarr.errors import InputError, check_known, some
 from gffzarr.io import Location, Storage
-from gffzarr.models import Logistic
-from gffzarr.prediction import predict
-from gffzarr.schema import DEFAULT_INPUTS, PARTITIONS
-from gffzarr.scoring import MASKS, PREDICTIONS, Report, evaluate
-from gffzarr.store import RecordFile, Snapshot, digest
-from gffzarr.training import ADJUSTABLE, MODEL, Run, Runtime, Settings, SettingsSource, train
+from gffzarr.schema import PARTITIONS, SampleSpec
+from gffzarr.scoring import MASKS, STRATA, open_predictions
+from gffzarr.store import RecordFile, Snapshot
+from gffzarr.training import Run, Runtime, Settings, spec_of
 
 BENCHMARK = RecordFile("benchmark")
-MOST_SEEDS = 100
-GLOFAS = "utae-glofas"
-_GLOFAS_SETTINGS = {"inputs": (*DEFAULT_INPUTS[:5], "glofas", *DEFAULT_INPUTS[5:])}
 _log = logging.getLogger(__name__)
 
-Models = Sequence[Location] | Mapping[str, SettingsSource]
+# From a path or URL to its place, with the benchmark's storage options.
+Opener = Callable[[str], Storage]
 
 
 def benchmark(
@@ -41,6 +42,8 @@ def benchmark(
     seeds: int = 1,
     *,
     mask: str = "worldcover",
+    days_hidden: Iterable[int] = (),
+    probability: bool = True,
     skip_incomplete: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -48,8 +51,15 @@ def benchmark(
 ) -> Results:
     """Train, predict and score each model on each fold, and write the tables. It resumes.
 
-    `models` lists names, import paths and settings files, or maps names to settings; by default
-    it is the paper's rows. Keywords override single settings of every model.
+    `models` lists names, recipes, import paths and settings files, or maps names to settings; by
+    default it is the paper's rows. Keywords override single settings of every model.
+
+    A model that was trained elsewhere is given as `{"runs": "mine/fold-{fold}-seed-{seed}"}`, or
+    as `{"predictions": ...}` for cubes or GeoTIFFs. Beside either, "seeds" may list its seeds, and
+    "trust" is as for `predict`.
+
+    Each run is also scored with each number of `days_hidden`, as a forecast that far ahead.
+    Without `probability`, only classes are written and scored.
     """
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise InputError("benchmark runs in one process; start it without torchrun.")
@@ -60,24 +70,36 @@ def benchmark(
     if not (folds := sorted(set(folds))):
         raise InputError("Name at least one fold.")
     check_known("mask", [mask], MASKS)
+    days = sorted({int(SampleSpec(issue_days_before=n).issue_days_before) for n in days_hidden})
     store = Snapshot.open(store, storage_options)
-    by_name = _named_settings(_papers_rows(store) if models is None else models, overrides)
-    if skip_incomplete:
-        by_name = {name: Settings.load(s, skip_incomplete=True) for name, s in by_name.items()}
-    tests = _test_sets(store, by_name, folds, mask, skip_incomplete)
-    storage = store.storage.beside(out, storage_options)
-    BENCHMARK.read_before_writing(storage)
-    BENCHMARK.write(storage, {})
+    overrides |= {"skip_incomplete": True} if skip_incomplete else {}
+    entries = named_entries(_papers_rows(store) if models is None else models, seeds, overrides)
+    shared = Settings.load(**{k: v for k, v in overrides.items() if k != "sizes"})
+    Runtime.choose(shared.device, shared.precision)
+    opener = partial(store.storage.beside, options=storage_options)
+    tests = {fold: _test_set(store, opener, entries, fold, mask, skip_incomplete) for fold in folds}
 
-    trials = []
-    for fold in folds:
-        on_fold = _Fold(store, storage, fold, tests[fold], mask, skip_incomplete, progress)
-        trials += [on_fold.floor(name, floor) for name, floor in FLOORS.items()]
-        for name, settings in by_name.items():
-            for seed in range(settings.seed, settings.seed + seeds):
-                trials.append(on_fold.model(name, Settings.load(settings, fold=fold, seed=seed)))
-    results = Results(trials, {name: _changes(s) for name, s in by_name.items()})
-    _publish(store, storage, results)
+    with BENCHMARK.claim(opener(out)) as (storage, _):
+        BENCHMARK.write(storage, {})
+        on_folds = [
+            Fold(store, storage, fold, rois, mask, probability, skip_incomplete, progress)
+            for fold, rois in tests.items()
+        ]
+        floors = [[fold.floor(name, floor) for name, floor in FLOORS.items()] for fold in on_folds]
+        if not any(trial.report[name] for own in floors for trial in own for name in STRATA):
+            raise InputError(
+                f"The test ROIs of fold {some(folds)} have no labelled pixel outside permanent "
+                "water, so there is nothing to score. Check the labels, or choose other folds."
+            )
+        trials, earlier = [], []
+        for fold, own in zip(on_folds, floors, strict=True):
+            trials += own
+            for name, entry in entries.items():
+                for first, *others in _trials(fold, name, entry, opener, seeds, days, shared):
+                    trials.append(first)
+                    earlier += others
+        results = Results(trials, {name: changes(e) for name, e in entries.items()}, earlier)
+        publish(store, storage, results)
     return results
 
 
@@ -88,161 +110,88 @@ def _papers_rows(store: Snapshot) -> list[str]:
     return [name for name in paper.TITLES if name != GLOFAS or not lacking]
 
 
-def _named_settings(models: Models, overrides: Mapping[str, Any]) -> dict[str, Settings]:
-    """Settings by a name that is safe as a folder and as a spreadsheet's cell."""
-    if isinstance(models, str | os.PathLike):
-        models = [models]
-    by_name: dict[str, Settings] = {}
-    for title, source in models.items() if isinstance(models, Mapping) else map(_named, models):
-        name = re.sub(r"[^\w.-]+", "-", title).strip("-._")[:100] or "model"
-        if name.casefold() in map(str.casefold, (*by_name, *FLOORS)):
-            raise InputError(f"Two models would be called {name}. Rename or drop one.")
-        settings = Settings.load(source)
-        shared = {
-            k: v for k, v in overrides.items() if k != "sizes" or settings.model != "logistic"
-        }
-        by_name[name] = Settings.load(settings, **shared)
-    if not by_name:
-        raise InputError("Name at least one model.")
-    return by_name
+def _trials(
+    fold: Fold,
+    name: str,
+    entry: Entry,
+    opener: Opener,
+    seeds: int,
+    days_hidden: Sequence[int],
+    shared: Settings,
+) -> Iterator[list[Trial]]:
+    """For each seed, a model's trial followed by those with other days hidden."""
+    settings = entry if isinstance(entry, Settings) else shared
+    options = settings.model_dump(include={"batch_size", "device", "precision"})
+    if isinstance(entry, Settings):
+        for seed in range(entry.seed, entry.seed + seeds):
+            run = fold.train(name, entry, seed)
+            yield fold.of_run(name, seed, run, entry.model, days_hidden, **options)
+        return
+    for seed in entry.seeds:
+        place = opener(entry.place(fold.fold, seed))
+        if entry.kind == "runs":
+            yield fold.of_run(name, seed, Run.open(place), entry.trust, days_hidden, **options)
+        else:
+            yield [fold.of_predictions(name, seed, place)]
 
 
-def _named(given: Location) -> tuple[str, SettingsSource]:
-    if not isinstance(given, str) or given.lower().endswith((".yaml", ".yml")):
-        return Path(given).stem, given
-    return given, _GLOFAS_SETTINGS if given == GLOFAS else {"model": given}
+def _test_set(
+    store: Snapshot, opener: Opener, entries: Mapping[str, Entry], fold: int, mask: str, skip: bool
+) -> list[str]:
+    """A fold's ROIs that every model can predict. What would fail later fails here."""
+    needs, predictions = {*floor_layers(mask)}, []
+    for entry in entries.values():
+        if isinstance(entry, Settings):
+            needs.update(_inputs_to_train(store, entry, fold))
+            continue
+        places = [opener(entry.place(fold, seed)) for seed in entry.seeds]
+        if entry.kind == "runs":
+            needs.update(name for place in places for name in _inputs_of_run(place, entry, fold))
+        else:
+            predictions += places
+    store.select(fold, "val", needs=floor_layers(mask), skip_incomplete=skip)
+    tiles = store.select(fold, "test", needs=sorted(needs), skip_incomplete=skip)
+    rois = sorted(tiles["roi"].unique())
+    for place in predictions:
+        rois = _predicted(place, rois, fold, skip)
+    return rois
 
 
-def _changes(settings: Settings) -> dict[str, Any]:
-    """How settings differ from those of the nearest row of the paper."""
-    model = settings.model if settings.model in zoo.NAMES else "utae"
-    glofas = model == "utae" and "glofas" in settings.inputs
-    papers = Settings.load(_GLOFAS_SETTINGS if glofas else {"model": model}).model_dump()
-    neutral = {*ADJUSTABLE, "fold", "seed"} - {"epochs"}
-    return {k: v for k, v in settings.model_dump().items() if k not in neutral and v != papers[k]}
+def _inputs_to_train(store: Snapshot, settings: Settings, fold: int) -> tuple[str, ...]:
+    Runtime.choose(settings.device, settings.precision)
+    if settings.init_from and "inputs" not in settings.model_fields_set:
+        # They are those of the run that it starts from, which `train` checks.
+        return ()
+    inputs = settings.build_model().spec.inputs
+    for split in () if settings.skip_incomplete else ("train", "val"):
+        store.select(fold, split, needs=(*inputs, "floodmap"), include_built=settings.include_built)
+    return inputs
 
 
-def _test_sets(
-    store: Snapshot, by_name: Mapping[str, Settings], folds: Sequence[int], mask: str, skip: bool
-) -> dict[int, list[str]]:
-    """Each fold's ROIs that every model can predict. What would fail later fails here."""
-    needs = {*_floor_layers(mask)}
-    for settings in by_name.values():
-        Runtime.choose(settings.device, settings.precision)
-        inputs = settings.build_model().spec.inputs
-        needs.update(inputs)
-        for fold, split in ((fold, split) for fold in folds for split in ("train", "val")):
-            if not settings.skip_incomplete:
-                layers, built = (*inputs, "floodmap"), settings.include_built
-                store.select(fold, split, needs=layers, include_built=built)
-    for fold in folds:
-        store.select(fold, "val", needs=_floor_layers(mask), skip_incomplete=skip)
-    chosen = {f: store.select(f, "test", needs=sorted(needs), skip_incomplete=skip) for f in folds}
-    return {fold: sorted(tiles["roi"].unique()) for fold, tiles in chosen.items()}
+def _inputs_of_run(place: Storage, entry: Finished, fold: int) -> tuple[str, ...]:
+    run = Run.open(place)
+    _check_fold(place, run.settings.fold, fold)
+    return spec_of(run.model([entry.trust] if entry.trust else None)).inputs
 
 
-def _floor_layers(mask: str) -> list[str]:
-    return sorted({"floodmap", MASKS[mask].layer, *(floor.layer for floor in FLOORS.values())})
-
-
-@dataclass(frozen=True)
-class _Fold:
-    """One fold's test set, and the place where its trials are kept."""
-
-    store: Snapshot
-    storage: Storage
-    fold: int
-    rois: list[str]
-    mask: str
-    skip_incomplete: bool
-    progress: bool
-
-    def model(self, name: str, settings: Settings) -> Trial:
-        _log.info("%s, fold %d, seed %d", name, self.fold, settings.seed)
-        place = self.storage.child(f"runs/{trial_key(name, self.fold, settings.seed)}")
-        run = train(
-            self.store,
-            place.url,
-            settings,
-            storage_options=place.options or None,
-            progress=self.progress,
+def _predicted(place: Storage, rois: list[str], fold: int, skip: bool) -> list[str]:
+    """Those of `rois` that finished predictions cover."""
+    predictions = open_predictions(place)
+    if predictions.provenance.split != "all":
+        _check_fold(place, predictions.provenance.fold, fold)
+    lacking = predictions.lacks(rois)
+    if lacking and (not skip or len(lacking) == len(rois)):
+        remedy = "" if len(lacking) == len(rois) else ", or go on with `skip_incomplete=True`"
+        raise InputError(
+            f"{place} has no prediction for {len(lacking)} of the {len(rois)} test ROIs of fold "
+            f"{fold}: {some(lacking, 3)}. Check the path and `folds=`{remedy}."
         )
-        weights = digest(run.storage.read(MODEL))
-        if kept := self._kept(name, settings.seed, weights):
-            return kept
-        model = run.model(trust=settings.model)
-        fitted = model.channel_weights() if isinstance(model, Logistic) else {}
-        options = settings.model_dump(include={"batch_size", "device", "precision"})
-        return self._scored(
-            name, settings.seed, weights, fitted, run, trust=settings.model, **options
+    return [roi for roi in rois if roi not in lacking]
+
+
+def _check_fold(place: Storage, own: int | None, fold: int) -> None:
+    if own not in (None, fold):
+        raise InputError(
+            f"{place} is of fold {own}, so it cannot be scored on fold {fold}. Put {{fold}} in "
+            "its path, or choose `folds=`."
         )
-
-    def floor(self, name: str, floor: Floor) -> Trial:
-        if kept := self._kept(name, 0, None):
-            return kept
-        _log.info("%s, fold %d", name, self.fold)
-        tiles = self.store.select(
-            self.fold, "val", needs=_floor_layers(self.mask), skip_incomplete=self.skip_incomplete
-        )
-        floor = floor.fitted(self.store, tiles, MASKS[self.mask])
-        fitted = {f"threshold, {floor.unit}": floor.threshold} if floor.candidates else {}
-        return self._scored(name, 0, None, fitted, floor, device="cpu")
-
-    def _origin(self, key: str, weights: str | None) -> list[Any]:
-        """All that a trial's counts depend on."""
-        record = self.storage.read(f"predictions/{key}/{PREDICTIONS.key}")
-        return [digest(record), weights, self.store.identity, self.mask, self.rois]
-
-    def _kept(self, name: str, seed: int, weights: str | None) -> Trial | None:
-        key = trial_key(name, self.fold, seed)
-        try:
-            counts = pd.read_parquet(io.BytesIO(self.storage.read(f"counts/{key}.parquet")))
-            origin = self._origin(key, weights)
-        except FileNotFoundError:
-            return None
-        about, counts.attrs = counts.attrs, {}
-        if about["origin"] != origin:
-            return None
-        return Trial(name, self.fold, seed, Report(counts, about["scored"]), about["fitted"])
-
-    def _scored(
-        self,
-        name: str,
-        seed: int,
-        weights: str | None,
-        fitted: Mapping[str, float],
-        model: Run | Floor,
-        **options: Any,
-    ) -> Trial:
-        key = trial_key(name, self.fold, seed)
-        place = self.storage.child(f"predictions/{key}")
-        shared: dict[str, Any] = {
-            "fold": self.fold,
-            "rois": self.rois,
-            "storage_options": place.options or None,
-            "progress": self.progress,
-        }
-        self.storage.delete([f"counts/{key}.parquet"])
-        predict(
-            model, self.store, place.url, probability=False, overwrite=True, **shared, **options
-        )
-        report = evaluate(self.store, place.url, mask=self.mask, **shared)
-        counts = report.counts.reset_index(drop=True)
-        origin = self._origin(key, weights)
-        counts.attrs = {"origin": origin, "scored": report["scored"], "fitted": dict(fitted)}
-        self.storage.write(f"counts/{key}.parquet", counts.to_parquet())
-        return Trial(name, self.fold, seed, report, fitted)
-
-
-def _publish(store: Snapshot, storage: Storage, results: Results) -> None:
-    from gffzarr.benchmarking.report import html
-
-    for key, text in {
-        "scores.csv": results.scores.to_csv(index=False),
-        "differences.csv": results.differences.to_csv(index=False),
-        "tables.csv": results.summary.to_csv(),
-        "tables.md": tables.markdown(results),
-        "tables.tex": tables.latex(results),
-        "report.html": html(store, storage, results),
-    }.items():
-        storage.write(key, text.encode())

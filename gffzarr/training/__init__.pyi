@@ -16,6 +16,8 @@ from .run import MODEL as MODEL
 from .run import Run as Run
 from .runtime import Model as Model
 from .runtime import Runtime as Runtime
+from .saving import save_run as save_run
 from .settings import ADJUSTABLE as ADJUSTABLE
 from .settings import Settings as Settings
 from .settings import SettingsSource as SettingsSource
+from .settings import recipe_files as recipe_files

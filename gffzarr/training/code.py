@@ -10,6 +10,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -68,8 +69,9 @@ def _contents(owner: Any) -> Iterator[tuple[str, Any]]:
             yield f"{label}.{name}", value
 
 
+@cache
 def _source(function: FunctionType) -> str | None:
-    """Without comments, docstrings or layout."""
+    """Without comments, docstrings or layout. Read once: editing a file changes no loaded code."""
     try:
         text = inspect.getsource(function)
         # The condition lets a method keep its indentation.

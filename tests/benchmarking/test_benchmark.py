@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import gffzarr
-from gffzarr.benchmarking import benchmark, paper, running
+from gffzarr.benchmarking import benchmark, entries, paper, running, trials
 from gffzarr.benchmarking.floors import FLOORS
 from gffzarr.cli import app
 from gffzarr.errors import GffError, InputError, StoreError
@@ -52,7 +52,7 @@ def test_tables_give_the_mean_and_population_spread_of_what_evaluate_gives(store
         text = (out / name).read_text()
         for part in (f"{f1.mean():.3f}", "U-TAE (paper)", "invented", "2 of 5 folds", *FLOORS):
             assert part in text, (name, part)
-    assert (out / "report.html").read_text().count("data:image/png") == 3
+    assert (out / "report.html").read_text().count("data:image/png") == 4
 
 
 def test_a_rerun_predicts_only_what_is_lost_and_writes_the_same(
@@ -60,8 +60,8 @@ def test_a_rerun_predicts_only_what_is_lost_and_writes_the_same(
 ):
     out = shutil.copytree(finished[0], tmp_path / "out")
     shutil.rmtree(out / "predictions" / "logistic" / "fold-1-seed-1")
-    places, predict = [], running.predict
-    monkeypatch.setattr(running, "predict", lambda *a, **k: places.append(a[2]) or predict(*a, **k))
+    places, predict = [], trials.predict
+    monkeypatch.setattr(trials, "predict", lambda *a, **k: places.append(a[2]) or predict(*a, **k))
     benchmark(store, out, {"logistic": LOGISTIC}, folds=[0, 1], seeds=2)
     assert places == [str(out / "predictions" / "logistic" / "fold-1-seed-1")]
     for name in FILES:
@@ -77,9 +77,9 @@ def test_new_weights_are_scored_afresh(store, finished, tmp_path, no_report):
 
 
 def test_the_floors_are_what_they_say(store, finished):
-    trials = {t.model: t for t in finished[1].trials if t.fold == 0}
-    assert trials["all-dry"].report["overall"]["recall"] == 0
-    assert trials["all-dry"].report.counts["fp"].sum() == 0
+    floors = {t.model: t for t in finished[1].trials if t.fold == 0}
+    assert floors["all-dry"].report["overall"]["recall"] == 0
+    assert floors["all-dry"].report.counts["fp"].sum() == 0
     (roi,) = store.split_rois(0, "test")
     rowcols, cube = store.tiles.query("roi == @roi")[["row", "col"]], store.reader(roi)
     hand, s1, labels, cover = (
@@ -87,8 +87,8 @@ def test_the_floors_are_what_they_say(store, finished):
     )
     scored = (labels != 255) & (cover != 80)
     for name, values in (("hand-threshold", hand), ("radar-water", 10 * np.log10(s1))):
-        (threshold,) = trials[name].fitted.values()
-        raised = trials[name].report.counts[["fp", "tp"]].to_numpy().sum()
+        (threshold,) = floors[name].fitted.values()
+        raised = floors[name].report.counts[["fp", "tp"]].to_numpy().sum()
         assert raised == pytest.approx(np.sum(scored & (values < threshold)), abs=2)
 
 
@@ -174,9 +174,9 @@ def test_the_quoted_figures_are_the_papers(shared):
 
 
 def test_the_default_models_are_the_papers_rows_unchanged(store):
-    by_name = running._named_settings(running._papers_rows(store), {"device": "cpu"})
+    by_name = entries.named_entries(running._papers_rows(store), 1, {"device": "cpu"})
     assert list(by_name) == list(paper.TITLES) and "glofas" in by_name["utae-glofas"].inputs
-    assert not any(running._changes(settings) for settings in by_name.values())
+    assert not any(entries.changes(settings) for settings in by_name.values())
 
 
 def test_an_roi_outside_the_folds_does_not_change_the_rows(store):

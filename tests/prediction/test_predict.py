@@ -73,8 +73,8 @@ def test_a_run_predicts_from_the_samples_it_was_trained_on(store, run, tmp_path)
 def test_no_model_is_shown_the_answers(store, tmp_path, monkeypatch):
     seen, logits = set(), Runtime.logits
 
-    def spy(runtime, model, batch):
-        return logits(runtime, lambda inputs: seen.update(inputs) or model(inputs), batch)
+    def spy(runtime, model, *rest):
+        return logits(runtime, lambda inputs: seen.update(inputs) or model(inputs), *rest)
 
     monkeypatch.setattr(Runtime, "logits", spy)
     inputs = ("hand", "floodmap", "worldcover")
