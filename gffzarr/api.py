@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gffzarr.io import Location
+from gffzarr.schema import HISTORY_DAYS
 from gffzarr.store import Snapshot
 
 if TYPE_CHECKING:
+    import geopandas
+
     from gffzarr.stream import Patches
 
 
@@ -23,6 +26,31 @@ class Store(Snapshot):
         from gffzarr.stream import Patches
 
         return Patches(self, roi, **options)
+
+    def events(self, days: int = HISTORY_DAYS) -> "geopandas.GeoDataFrame":
+        """The size of each ROI's flood, and the rain before it.
+
+        Parameters
+        ----------
+        days : int
+            How many days of rain to add up, ending on the event's day.
+
+        Returns
+        -------
+        geopandas.GeoDataFrame
+            The columns of `rois`, by ROI, with the outline of its tiles. `mapped_km2`,
+            `flooded_km2` and `permanent_water_km2` are true areas on the ellipsoid. `rain_mm` is
+            ERA5's, averaged over the tiles, and is NaN for an ROI without ERA5.
+
+        Examples
+        --------
+        >>> events = store.events()
+        >>> bool((events["flooded_km2"] <= events["mapped_km2"]).all())
+        True
+        """
+        from gffzarr.store import event_table
+
+        return event_table(self, days)
 
     def info(self) -> dict[str, Any]:
         """What `gffzarr info --json` prints."""

@@ -4,25 +4,42 @@ import errno
 import logging
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+import gffzarr
 from gffzarr.cli.options import with_flags
 from gffzarr.errors import GffError, one_line
 
 # In the order of `--help`.
-_GROUPS = "demo store analysis training predicting scoring benchmark labels building curate"
+_GROUPS = "demo store copying analysis training predicting scoring benchmark labels building curate"
 
 app = typer.Typer(
     context_settings={"max_content_width": 100},
     help="The Global Flood Forecasting dataset as Zarr cubes, and its benchmark.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 for module in _GROUPS.split():
     app.add_typer(import_module(f"gffzarr.cli.commands.{module}").app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"gffzarr {gffzarr.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def _show_log() -> None:

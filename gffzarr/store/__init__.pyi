@@ -8,7 +8,9 @@ from . import revisions as revisions
 from .codec import round_mantissa as round_mantissa
 from .context import Context as Context
 from .context import load_context as load_context
+from .copying import copy as copy
 from .damage import Finding as Finding
+from .events import event_table as event_table
 from .exporting import export as export
 from .exporting import export_layer as export_layer
 from .impossible import IMPOSSIBLE as IMPOSSIBLE

@@ -39,7 +39,7 @@ class ChunkRead(NamedTuple):
 
 
 def decode_reads(reads: Iterable[ChunkRead], chunks: Chunks) -> None:
-    """Carry out reads whose chunks have been fetched. A chunk that several share is decoded once."""
+    """Carry out reads whose chunks are fetched. A chunk that several share is decoded once."""
     shared = defaultdict(list)
     for read in reads:
         if read.shape is None:
