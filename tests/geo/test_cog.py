@@ -1,13 +1,17 @@
 import resource
 import signal
-from contextlib import contextmanager
+import zlib
+from contextlib import closing, contextmanager, nullcontext
 
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 
 from gffzarr.errors import StoreError
+from gffzarr.geo import cog
 from gffzarr.geo.cog import write_cog
+from gffzarr.geo.raster import grid_of
 from gffzarr.grid import Grid, Window
 from gffzarr.io.storage import Storage
 from gffzarr.schema import CUBE_LAYERS, LAYERS
@@ -75,18 +79,47 @@ def test_a_full_temporary_folder_publishes_the_whole_file_or_nothing(name):
     assert storage.read("a.tif") == whole
 
 
-def test_a_draft_that_lost_values_is_not_published(tmp_path, monkeypatch):
-    """A disk that is full only for a moment leaves a hole, and a file that opens."""
-    copy, grid = rasterio.shutil.copy, Grid("EPSG:4326", 10, 50, 1e-4, 1e-4, 672, 672)
+@pytest.mark.parametrize("big", [False, True])
+@pytest.mark.parametrize("name", ["s1", "floodmap", "hydroatlas"])
+def test_the_file_is_a_valid_cog_that_other_readers_agree_on(tmp_path, monkeypatch, name, big):
+    if big:
+        monkeypatch.setattr(cog, "_BIGTIFF_BYTES", 0)
+    layer, path = LAYERS[name], tmp_path / "a.tif"
+    shape = (20, 130) if name == "hydroatlas" else (500, 1000)
+    grid = Grid("EPSG:32631", 500_000, 5_000_000, 10, 10, *shape)
+    values = np.random.default_rng(0).uniform(0, 3, (len(layer.bands), *shape)).astype(layer.dtype)
+    values[:, :448, 448:896] = layer.fill
+    write_cog(Storage(tmp_path), path.name, grid, layer, [(grid.extent, values)], {"site": "Köln"})
+    with rasterio.open(path) as file:
+        np.testing.assert_array_equal(file.read(), values)
+        assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG" and file.tags()["site"] == "Köln"
+        assert file.descriptions == layer.bands and grid_of(file) == grid
+    with tifffile.TiffFile(path) as file:
+        assert file.is_bigtiff == big
+        assert [page.is_reduced for page in file.pages][:2] == [False, True]
+        blocks = [
+            (offset, size)
+            for page in file.pages[::-1]
+            for offset, size in zip(page.dataoffsets, page.databytecounts, strict=True)
+        ]
+        assert blocks.count((0, 0)) == (name != "hydroatlas")
+        blocks = [block for block in blocks if block != (0, 0)]
+        assert blocks == sorted(blocks) and max(page.offset for page in file.pages) < blocks[0][0]
+    data = path.read_bytes()
+    for offset, size in blocks:
+        end = offset + size
+        assert int.from_bytes(data[offset - 4 : offset], "little") == size
+        assert data[end : end + 4] == data[end - 4 : end] and zlib.decompress(data[offset:end])
 
-    def copy_with_a_hole(draft, *arguments, **options):
-        with open(f"{draft}.ovr", "r+b") as file:
-            file.seek(20_000)
-            file.write(bytes(4096))
-        copy(draft, *arguments, **options)
 
-    monkeypatch.setattr(rasterio.shutil, "copy", copy_with_a_hole)
-    pieces = [(grid.extent, np.ones((1, *grid.shape), "u1"))]
-    with pytest.raises(StoreError, match="does not read back"):
-        write_cog(Storage(tmp_path), "a.tif", grid, LAYERS["floodmap"], pieces)
+def test_a_disk_that_is_full_for_a_moment_publishes_nothing(tmp_path):
+    grid = Grid("EPSG:4326", 10, 50, 1e-4, 1e-4, 672, 672)
+
+    def pieces():
+        for number, tile in enumerate(grid.extent.blocks()):
+            with files_limited_to(1000) if number == 4 else nullcontext():
+                yield tile, np.ones((1, 224, 224), "u1")
+
+    with pytest.raises(StoreError, match="TMPDIR"), closing(pieces()) as stream:
+        write_cog(Storage(tmp_path), "a.tif", grid, LAYERS["floodmap"], stream)
     assert not list(tmp_path.iterdir())
