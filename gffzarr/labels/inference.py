@@ -67,7 +67,9 @@ class Inputs:
             valid = seen & valid
             if not valid.any():
                 return None
-            scenes.append((radar if seen.all() else np.where(seen, radar, np.float32(0)))[None])
+            if not seen.all():
+                radar = np.where(seen, radar, np.float32(0))
+            scenes.append(radar[None])
         layers = {
             name: read_window(source, self.grid, area).astype(np.float32, copy=False)[None]
             for name, source in self.layers.items()

@@ -36,12 +36,12 @@ _NEVER = np.float32(-np.inf)
 
 def _mean(values: np.ndarray, counted: np.ndarray, side: int) -> np.ndarray:
     """The mean of the `counted` values in a square around each pixel, or NaN if there are none."""
-    total, count = (
-        cv2.boxFilter(plane, cv2.CV_32F, (side, side), normalize=False)
-        for plane in (np.where(counted, values, np.float32(0)), counted.view(np.uint8))
-    )
-    count[count == 0] = np.nan
-    return np.divide(total, count, out=total)
+    ones, mask = np.ones(side, np.float32), counted.view(np.uint8)
+    if counted.all():
+        return cv2.sepFilter2D(values, -1, ones / side, ones / side)
+    total = cv2.sepFilter2D(cv2.copyTo(values, mask), -1, ones, ones)
+    with np.errstate(invalid="ignore"):
+        return np.divide(total, cv2.sepFilter2D(mask, cv2.CV_32F, ones, ones), out=total)
 
 
 def _decibels(power: np.ndarray, seen: np.ndarray, side: int) -> np.ndarray:
@@ -51,9 +51,8 @@ def _decibels(power: np.ndarray, seen: np.ndarray, side: int) -> np.ndarray:
     """
     logs = np.maximum(power, _FAINTEST)
     np.log(logs, out=logs)
-    means = cv2.blur(logs, (side, side)) if seen.all() else _mean(logs, seen, side)
-    means *= np.float32(10 / np.log(10))
-    return means
+    logs *= np.float32(10 / np.log(10))
+    return _mean(logs, seen, side)
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
@@ -112,8 +111,8 @@ class Threshold(LocalMapper):
         vh, around = _cells(vh_db), 2 * _REACH + 1
         seen = ~np.isnan(vh)
         vh = np.minimum(_mean(vh, seen, 3), vh + _SPECKLE_DB)
-        vv = _cells(_mean(vv_power, vv_power > 0, _CELL))
-        vv = _decibels(vv, vv > 0, 3)
+        vv = _cells(vv_power)
+        vv = _decibels(vv, vv > 0, _SPECKLE_PIXELS)
         land = _mean(vh, vh > self.brightest_water_db, around)
         cores = vh < np.fmax(land - self.contrast_db, self.darkest_land_db)
         cores |= np.maximum(vh, _mean(vh, seen, around)) < _OPEN_WATER_DB

@@ -1,6 +1,7 @@
 """`gffzarr.export`: an ROI as files for desktop GIS, whose GDAL cannot read sharded Zarr."""
 
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,12 +41,13 @@ def export(
     if out.local:
         Path(out.root).mkdir(parents=True, exist_ok=True)
     out.check_shared("Export to a bucket.")
-    run_tasks(
-        [partial(export_layer, cube, n, out, key) for n, key in files.items() if ".tif" in key]
-    )
-    for name, key in files.items():
-        if key.endswith(".nc"):
-            _write_netcdf(store, roi, name, out, key)
+    daily = {name: key for name, key in files.items() if key.endswith(".nc")}
+    cogs = [partial(export_layer, cube, n, out, key) for n, key in files.items() if n not in daily]
+    # The NetCDF files are no tasks, since reading them starts tasks of its own.
+    with ThreadPoolExecutor(1) as pool:
+        netcdf = pool.submit(_write_netcdf, store, roi, daily, out)
+        run_tasks(cogs)
+        netcdf.result()
     return list(files.values())
 
 
@@ -61,11 +63,15 @@ def export_layer(cube: CubeReader, name: str, out: Storage, key: str) -> None:
     write_cog(out, key, record.grid, layer, whole, tags)
 
 
-def _write_netcdf(store: Snapshot, roi: str, name: str, out: Storage, key: str) -> None:
+def _write_netcdf(store: Snapshot, roi: str, keys: Mapping[str, str], out: Storage) -> None:
+    """Write each daily layer to its key."""
+    if not keys:
+        return
     tree = store.cube(roi)
-    data = tree[name].to_dataset().drop_encoding().load()
-    encoding = {band: {"zlib": True, "complevel": 1} for band in data.data_vars}
-    with TemporaryDirectory() as scratch:
-        with NETCDF_LOCK:
-            data.assign_attrs(tree.attrs).to_netcdf(Path(scratch, key), encoding=encoding)
-        out.write_file(key, Path(scratch, key))
+    for name, key in keys.items():
+        data = tree[name].to_dataset().drop_encoding().load()
+        encoding = {band: {"zlib": True, "complevel": 1} for band in data.data_vars}
+        with TemporaryDirectory() as scratch:
+            with NETCDF_LOCK:
+                data.assign_attrs(tree.attrs).to_netcdf(Path(scratch, key), encoding=encoding)
+            out.write_file(key, Path(scratch, key))
