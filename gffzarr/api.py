@@ -1,11 +1,11 @@
 """`gffzarr.open`, and the store object that it returns."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gffzarr.io import Location
-from gffzarr.schema import HISTORY_DAYS
+from gffzarr.schema import HISTORY_DAYS, SampleSpec
 from gffzarr.store import Snapshot
 
 if TYPE_CHECKING:
@@ -17,15 +17,58 @@ if TYPE_CHECKING:
 class Store(Snapshot):
     """An open store: `rois`, `tiles`, `cube(roi)`, `statistics(fold)` and `patches(roi)`."""
 
-    def patches(self, roi: str, **options: Any) -> "Patches":
+    def patches(
+        self,
+        roi: str,
+        *,
+        inputs: Sequence[str] | None = None,
+        bands: Mapping[str, Sequence[str]] | None = None,
+        days: int | None = None,
+        window_degrees: float | None = None,
+        window_cells: int | None = None,
+        issue_days_before: int | None = None,
+        spec: SampleSpec | None = None,
+        labels: bool = True,
+        size: int | tuple[int, int] | None = None,
+        overlap: int | tuple[int, int] = 0,
+        **caching: Any,
+    ) -> "Patches":
         """An xbatcher generator of an ROI's tiles, each with its context window.
 
-        Takes `labels` and the fields of `SampleSpec`. With `size` or `overlap`, it gives the
-        windows of xbatcher's grid that touch the tiles.
+        Parameters
+        ----------
+        roi : str
+            The ROI's id. Every keyword is as for `gffzarr.loader`.
+        **caching
+            The loader's `context_cache_bytes`, `cache_dir` and `cache_bytes`.
+
+        Returns
+        -------
+        xbatcher.BatchGenerator
+            It gives an `xarray.Dataset` for each tile or, with `size` or `overlap`, each window.
+
+        Examples
+        --------
+        >>> store.patches(roi, inputs=["hand", "era5"])[0]["era5"].dims
+        ('time', 'era5_band', 'latitude', 'longitude')
         """
         from gffzarr.stream import Patches
 
-        return Patches(self, roi, **options)
+        return Patches(
+            self,
+            roi,
+            inputs=inputs,
+            bands=bands,
+            days=days,
+            window_degrees=window_degrees,
+            window_cells=window_cells,
+            issue_days_before=issue_days_before,
+            spec=spec,
+            labels=labels,
+            size=size,
+            overlap=overlap,
+            **caching,
+        )
 
     def events(self, days: int = HISTORY_DAYS) -> "geopandas.GeoDataFrame":
         """The size of each ROI's flood, and the rain before it.
@@ -78,5 +121,24 @@ class Store(Snapshot):
 
 
 def open(store: Location | Snapshot, storage_options: Mapping[str, Any] | None = None) -> Store:
-    """Open the store in a folder or at any fsspec URL. Nothing but `store.json` is read yet."""
+    """Open the store in a folder or at any fsspec URL. Nothing but `store.json` is read yet.
+
+    Parameters
+    ----------
+    store : str or path
+        A folder, or a URL such as ``s3://bucket/gff``.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    Store
+        The store as it is now. Open it again to see later writes.
+
+    Examples
+    --------
+    >>> opened = gffzarr.open(store)
+    >>> opened.cube(roi)["fine"]["s1"].dims
+    ('polarisation', 'y', 'x')
+    """
     return Store.open(store, storage_options)

@@ -6,8 +6,10 @@ from typing import Any
 import pandas as pd
 from torch.utils.data import Dataset
 
-from gffzarr.io import Location
+from gffzarr.io import DEFAULT_DISK_BYTES, Location
+from gffzarr.schema import SampleSpec
 from gffzarr.store import Snapshot
+from gffzarr.stream.context_cache import DEFAULT_CACHE_BYTES
 from gffzarr.stream.samples import Batch
 from gffzarr.stream.selection import Samples, choose_samples
 
@@ -38,6 +40,14 @@ def dataset(
     fold: int = 0,
     split: str | None = None,
     *,
+    inputs: Sequence[str] | None = None,
+    bands: Mapping[str, Sequence[str]] | None = None,
+    days: int | None = None,
+    window_degrees: float | None = None,
+    window_cells: int | None = None,
+    issue_days_before: int | None = None,
+    spec: SampleSpec | None = None,
+    labels: bool = True,
     tiles: pd.DataFrame | None = None,
     size: int | tuple[int, int] | None = None,
     overlap: int | tuple[int, int] = 0,
@@ -45,10 +55,30 @@ def dataset(
     transform: Callable[[Batch], Batch] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
+    context_cache_bytes: int = DEFAULT_CACHE_BYTES,
+    cache_dir: Location | None = None,
+    cache_bytes: int = DEFAULT_DISK_BYTES,
     storage_options: Mapping[str, Any] | None = None,
-    **sample_options: Any,
 ) -> TileDataset:
-    """The samples of a split, as a torch `Dataset`. The arguments are those of `gffzarr.loader`."""
+    """The samples of a split, as a torch `Dataset`.
+
+    Use it with your own `DataLoader`. `gffzarr.loader` is faster, above all from a bucket.
+
+    Parameters
+    ----------
+    store, fold, split
+        These, and every keyword, are as for `gffzarr.loader`.
+
+    Returns
+    -------
+    torch.utils.data.Dataset
+        Each sample is a dict with the keys of a batch. Its `tiles` lists the samples.
+
+    Examples
+    --------
+    >>> gffzarr.dataset(store, inputs=["hand"])[0]["hand"].shape
+    torch.Size([1, 224, 224])
+    """
     samples = choose_samples(
         Snapshot.open(store, storage_options),
         fold,
@@ -59,6 +89,16 @@ def dataset(
         windows=windows,
         skip_incomplete=skip_incomplete,
         include_built=include_built,
-        **sample_options,
+        inputs=inputs,
+        bands=bands,
+        days=days,
+        window_degrees=window_degrees,
+        window_cells=window_cells,
+        issue_days_before=issue_days_before,
+        spec=spec,
+        labels=labels,
+        context_cache_bytes=context_cache_bytes,
+        cache_dir=cache_dir,
+        cache_bytes=cache_bytes,
     )
     return TileDataset(samples, transform)

@@ -1,7 +1,8 @@
 """`gffzarr.loader`: batches of a split, in a reproducible and resumable order."""
 
 import hashlib
-from collections.abc import Callable, Generator, Mapping
+import math
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 import torch
 
 from gffzarr.errors import InputError
-from gffzarr.io import Location
-from gffzarr.schema import FLOODED_TILE_PIXELS, SampleSpec
+from gffzarr.io import DEFAULT_DISK_BYTES, Location
+from gffzarr.schema import FLOODED_TILE_PIXELS, LAYERS, SampleSpec
 from gffzarr.store import Snapshot
 from gffzarr.stream.blocks import DEFAULT_BLOCK_TILES, tile_blocks, window_blocks
+from gffzarr.stream.context_cache import DEFAULT_CACHE_BYTES
 from gffzarr.stream.devices import choose_device
 from gffzarr.stream.order import Order, random_keys
 from gffzarr.stream.prefetch import on_device
@@ -163,6 +166,19 @@ class Loader:
         self._use_blocks(state.get("block_tiles", 1))
 
 
+def _check_memory(reader: SampleReader, samples: int) -> None:
+    """Refuse batches that this machine could never hold."""
+    sample = sum(
+        math.prod(reader.spec.shape_of(name)) * np.dtype(LAYERS[name].dtype).itemsize
+        for name in reader.layers
+    )
+    if samples * sample > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"A batch and those read ahead need {samples * sample / 1e9:,.0f} GB, and this machine "
+            f"has {memory / 1e9:.0f} GB. Lower `batch_size=`, or the size of a sample."
+        )
+
+
 def loader(
     store: Location | Snapshot,
     fold: int = 0,
@@ -170,6 +186,14 @@ def loader(
     batch_size: int = 16,
     seed: int = 0,
     *,
+    inputs: Sequence[str] | None = None,
+    bands: Mapping[str, Sequence[str]] | None = None,
+    days: int | None = None,
+    window_degrees: float | None = None,
+    window_cells: int | None = None,
+    issue_days_before: int | None = None,
+    spec: SampleSpec | None = None,
+    labels: bool = True,
     tiles: pd.DataFrame | None = None,
     size: int | tuple[int, int] | None = None,
     overlap: int | tuple[int, int] = 0,
@@ -186,21 +210,84 @@ def loader(
     prefetch: int | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
+    context_cache_bytes: int = DEFAULT_CACHE_BYTES,
+    cache_dir: Location | None = None,
+    cache_bytes: int = DEFAULT_DISK_BYTES,
     storage_options: Mapping[str, Any] | None = None,
-    **sample_options: Any,
 ) -> Loader:
     """Batches of a split: dicts of tensors in physical units, with NaN where data is missing.
 
-    `split` is "train", or with `windows` "all". `tiles` narrows it. Samples are the listed tiles,
-    unless `size` and `overlap` lay xbatcher's grid over them or `windows` maps ROIs to your own
-    xbatcher generators. `shift` moves each by up to that many pixels, anew in each epoch.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    fold : int
+        Which of the five folds to take the split from, from 0 to 4.
+    split : {"train", "val", "test", "all"}, optional
+        By default "train", or "all" if `windows` is given.
+    batch_size : int
+        The samples in a batch on this rank.
+    seed : int
+        Decides the order, together with the epoch.
+    inputs : list of str, optional
+        The layers to read. By default, those of the paper's models.
+    bands : dict, optional
+        The bands of some inputs, such as ``{"s1": ["VV"]}``.
+    days : int, optional
+        The days of weather, ending on the event's day. By default 20.
+    window_degrees, window_cells : optional
+        The side of the context window, by default 1.6 degrees in 32 cells.
+    issue_days_before : int, optional
+        Hide what happened in this many days before the event. By default 0.
+    spec : SampleSpec, optional
+        All of the above and `size` as one value, such as a model's `spec`.
+    labels : bool
+        Whether a batch holds `floodmap`.
+    tiles : pandas.DataFrame, optional
+        Rows of `store.tiles` that narrow the split.
+    size, overlap : int or pair of int, optional
+        Lay xbatcher's grid of windows over the tiles, in pixels. By default, samples are the tiles.
+    windows : dict, optional
+        Your own `xbatcher.BatchGenerator` for each ROI, whose windows are the samples.
+    shift : int
+        Move each sample by up to this many pixels, anew in each epoch.
+    shuffle : bool, optional
+        By default, only "train" is shuffled.
+    block_tiles : int
+        How many adjacent tiles are fetched together. 1 gives a full permutation.
+    drop_last : bool
+        Leave out a last batch that is not full.
+    transform : callable, optional
+        Changes each batch, on its device.
+    device : str or torch.device, optional
+        Where batches go. By default, the CPU.
+    oversample_flooded : float
+        How many times an epoch draws each tile that is over 5% flood.
+    rank, world_size : int, optional
+        By default, those of `torch.distributed`.
+    prefetch : int, optional
+        The batches to read ahead. By default, enough for 128 samples.
+    skip_incomplete : bool
+        Leave out ROIs that lack an input, which are otherwise an error.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    context_cache_bytes : int
+        The most memory for ROIs' context.
+    cache_dir, cache_bytes : optional
+        A local folder in which to keep compressed chunks, and its budget.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}``.
 
-    Only "train" shuffles unless `shuffle` says otherwise. It shuffles runs of `block_tiles`
-    adjacent tiles, which are fetched together; 1 gives a full permutation. `transform` changes
-    each batch, on its device. `rank` and `world_size` come from `torch.distributed`. `prefetch`
-    is in batches. `sample_options` are `spec` or its fields (`inputs`, `bands`, `window_degrees`,
-    `window_cells`, `days`, `issue_days_before`), `labels`, `context_cache_bytes`, `cache_dir` and
-    `cache_bytes`.
+    Returns
+    -------
+    Loader
+        An iterable of batches, with `set_epoch`, `state_dict` and `load_state_dict`.
+
+    Examples
+    --------
+    >>> batch = next(iter(gffzarr.loader(store, batch_size=2, inputs=["s1", "era5"])))
+    >>> batch["s1"].shape, batch["era5"].shape
+    (torch.Size([2, 2, 224, 224]), torch.Size([2, 20, 9, 32, 32]))
     """
     for name, value, least in (
         ("batch_size", batch_size, 1),
@@ -224,7 +311,17 @@ def loader(
         windows=windows,
         skip_incomplete=skip_incomplete,
         include_built=include_built,
-        **sample_options,
+        inputs=inputs,
+        bands=bands,
+        days=days,
+        window_degrees=window_degrees,
+        window_cells=window_cells,
+        issue_days_before=issue_days_before,
+        spec=spec,
+        labels=labels,
+        context_cache_bytes=context_cache_bytes,
+        cache_dir=cache_dir,
+        cache_bytes=cache_bytes,
     )
     group = torch.distributed
     if world_size is None and group.is_available() and group.is_initialized():
@@ -239,6 +336,8 @@ def loader(
         oversample_flooded=oversample_flooded,
         batch_size=int(batch_size),
     )
+    ahead = prefetch or min(max(_SAMPLES_AHEAD // batch_size, 2), 32)
+    _check_memory(samples.reader, min(batch_size * (ahead + 1), len(order)))
     return Loader(
         samples,
         order,
@@ -248,5 +347,5 @@ def loader(
         drop_last=drop_last,
         transform=transform,
         device=target,
-        prefetch=prefetch or min(max(_SAMPLES_AHEAD // batch_size, 2), 32),
+        prefetch=ahead,
     )

@@ -102,6 +102,7 @@ def test_a_generator_over_other_pixels_is_refused(large, fine):
         ({"windows": {"a": 1}}, "BatchGenerator"),
         ({"shift": -1}, "shift is"),
         ({"block_tiles": 0}, "block_tiles is"),
+        ({"days": 366, "window_cells": 512, "split": "all"}, "this machine has"),
         ({"seed": None}, "seed is"),
         ({"device": "gpu"}, "Unknown device"),
     ],
