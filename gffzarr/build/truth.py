@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import LabelFile
 from gffzarr.errors import InputError, some
-from gffzarr.geo import Raster, Warped
+from gffzarr.geo import Raster, Warped, mosaic_of
 from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
@@ -42,11 +42,33 @@ def needs_cover(labels: LabelFile) -> bool:
 
 def from_raster(path: Path, named: Mapping[int, str], grid: Grid) -> tuple[FineSource, str]:
     """The labels, and who made them: "model" for the output of `gffzarr label`, or else "user"."""
-    raster = Raster(Storage(path))
+    # A mask often declares its dry class as nodata.
+    rasters = [
+        replace(raster, overrides=raster.overrides._replace(classes=tuple(named)))
+        for raster in mosaic_of([Storage(path)])
+        if raster.reaches(grid)
+    ]
+    if not rasters:
+        raise InputError(f"{path} lies outside the recipe's area.")
+    found = set().union(*map(_values_in, rasters))
+    with rasters[0].open() as file:
+        tags, nodata = file.dataset.tags(), file.dataset.nodata
+    classes = {value: _CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
+    ours = tags.get(f"class_{FLOOD}") == "flood" or (FLOOD in found and nodata != BACKGROUND)
+    if found - classes.keys() or not (named or ours):
+        raise InputError(
+            f"{path}: it holds {some(f'{value:g}' for value in sorted(found))}. Say what each "
+            "means under labels.classes, such as {0: background, 1: flood}."
+        )
+    source = Warped(rasters, "nearest", "uint8", UNLABELLED, partial(_recoded, classes))
+    return source, "model" if tags.get("labelling") == "model-labelled" else "user"
+
+
+def _values_in(raster: Raster) -> set[float]:
+    found: set[float] = set()
     with raster.open() as file:
         if len(file.bands) != 1:
             raise raster.fault(f"it has {len(file.bands)} bands, and labels have one.")
-        tags, nodata, found = file.dataset.tags(), file.dataset.nodata, set()
         for block in file.stored_blocks():
             for window in block.blocks(SHARD):
                 values = file.read(window.overlap(block) or window)
@@ -55,23 +77,11 @@ def from_raster(path: Path, named: Mapping[int, str], grid: Grid) -> tuple[FineS
                     raise raster.fault(
                         "it holds over 256 different values, so they are not classes."
                     )
-    classes = {value: _CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
-    ours = tags.get(f"class_{FLOOD}") == "flood" or (FLOOD in found and nodata != BACKGROUND)
-    if found - classes.keys() or not (named or ours):
-        raise raster.fault(
-            f"it holds {some(f'{value:g}' for value in sorted(found))}. Say what each means "
-            "under labels.classes, such as {0: background, 1: flood}."
-        )
-    if not raster.reaches(grid):
-        raise InputError(f"{path} lies outside the recipe's area.")
-    # A mask often declares its dry class as nodata.
-    blank = classes.get(nodata, np.nan) if named else np.nan
-    source = Warped([raster], "nearest", "uint8", UNLABELLED, partial(_recoded, classes, blank))
-    return source, "model" if tags.get("labelling") == "model-labelled" else "user"
+    return found
 
 
-def _recoded(classes: Mapping[int, int], blank: float, values: np.ndarray) -> np.ndarray:
-    recoded = np.full_like(values, blank)
+def _recoded(classes: Mapping[int, int], values: np.ndarray) -> np.ndarray:
+    recoded = np.full_like(values, np.nan)
     for value, code in classes.items():
         recoded[values == value] = code
     return recoded

@@ -20,6 +20,8 @@ from .cog import write_cog as write_cog
 from .footprints import lonlat_bounds as lonlat_bounds
 from .footprints import lonlat_corners as lonlat_corners
 from .gshhg import sea_coast as sea_coast
+from .heights import in_metres as in_metres
+from .heights import possible_heights as possible_heights
 from .masks import inside as inside
 from .netcdf import NetCDF as NetCDF
 from .netcdf import open_netcdf as open_netcdf
@@ -27,9 +29,17 @@ from .opencv import serial_opencv as serial_opencv
 from .opener import PIECE_BYTES as PIECE_BYTES
 from .opener import Pieces as Pieces
 from .opener import piece_starts as piece_starts
+from .radar import Polarised as Polarised
+from .raster import OpenRaster as OpenRaster
 from .raster import Raster as Raster
 from .raster import crs_name as crs_name
 from .raster import lonlat_box as lonlat_box
+from .raster_files import find_rasters as find_rasters
+from .raster_files import mosaic_of as mosaic_of
+from .raster_files import raster_inputs as raster_inputs
+from .reach import beyond as beyond
+from .reach import extent_of as extent_of
+from .reach import land_in as land_in
 from .sea import inland as inland
 from .sea import lonlat_of as lonlat_of
 from .sea import open_sea as open_sea
@@ -43,4 +53,6 @@ from .tables import read_table as read_table
 from .vectors import file_name as file_name
 from .vectors import read_vectors as read_vectors
 from .vectors import to_lonlat as to_lonlat
+from .vrt import is_vrt as is_vrt
+from .vrt import read_vrt as read_vrt
 from .warp import Warped as Warped

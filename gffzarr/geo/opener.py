@@ -5,7 +5,7 @@ take a block that failed to arrive for an empty one.
 """
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +18,7 @@ from gffzarr.grid import Window
 from gffzarr.io import Bytes, Range, Storage, fetch
 
 PIECE_BYTES = 2**19
-_NAME = "remote.tif"
+_STEM, _ENDING = "remote", ".tif"
 
 
 def piece_starts(start: int, stop: int) -> range:
@@ -45,7 +45,7 @@ class RemoteFile(Protocol):
 
 @dataclass(frozen=True)
 class StoredFile:
-    """The `RemoteFile` for an object in a bucket or on a web site."""
+    """The `RemoteFile` for an object in any `Storage`."""
 
     storage: Storage
     key: str
@@ -63,10 +63,11 @@ class StoredFile:
 
 
 class Opener:
-    """Serves a file's pieces to GDAL, and remembers a failure to fetch one."""
+    """Serves a file and its sidecars, by ending, to GDAL. It remembers a failure to fetch."""
 
-    def __init__(self, pieces: Pieces) -> None:
+    def __init__(self, pieces: Pieces, sidecars: Mapping[str, Pieces]) -> None:
         self.pieces = pieces
+        self._files = {_STEM + end: file for end, file in {_ENDING: pieces, **sidecars}.items()}
         self._failure: Exception | None = None
 
     @contextmanager
@@ -74,7 +75,8 @@ class Opener:
         """Open the file as a rasterio dataset."""
         with ExitStack() as stack:
             with self.reading(None, None):
-                file = stack.enter_context(rasterio.open(_NAME, driver="GTiff", opener=self._open))
+                file = rasterio.open(_STEM + _ENDING, driver="GTiff", opener=self._open)
+                stack.enter_context(file)
             yield file
 
     @contextmanager
@@ -88,30 +90,30 @@ class Opener:
             if self._failure:
                 raise self._failure from None
 
-    def read(self, start: int, stop: int) -> bytes:
-        starts = () if self._failure else piece_starts(start, min(stop, self.pieces.size))
+    def read(self, pieces: Pieces, start: int, stop: int) -> bytes:
+        starts = () if self._failure else piece_starts(start, min(stop, pieces.size))
         try:
-            return b"".join(self.pieces.get(s)[max(start - s, 0) : stop - s] for s in starts)
+            return b"".join(pieces.get(s)[max(start - s, 0) : stop - s] for s in starts)
         except Exception as error:
             self._failure = error
             return b""
 
     def _open(self, path: str, mode: str = "rb") -> io.RawIOBase:
-        if path != _NAME:
+        if path not in self._files or set(mode) & set("wa+"):
             raise FileNotFoundError(path)
-        return _File(self)
+        return _File(self, self._files[path])
 
 
 class _File(io.RawIOBase):
-    def __init__(self, opener: Opener) -> None:
-        self._opener, self._position = opener, 0
+    def __init__(self, opener: Opener, pieces: Pieces) -> None:
+        self._opener, self._pieces, self._position = opener, pieces, 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._opener.pieces.size)[whence]
+        self._position = offset + (0, self._position, self._pieces.size)[whence]
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        stop = self._opener.pieces.size if size < 0 else self._position + size
-        data = self._opener.read(self._position, stop)
+        stop = self._pieces.size if size < 0 else self._position + size
+        data = self._opener.read(self._pieces, self._position, stop)
         self._position += len(data)
         return data

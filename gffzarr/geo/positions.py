@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 from pyproj import Transformer
+from rasterio.transform import xy
 
+from gffzarr.geo.raster import OpenRaster, horizontal
 from gffzarr.grid import Grid, Window
 
 # Positions are projected exactly at every 16th pixel, and are linear between.
@@ -14,12 +16,15 @@ EXACT_SIDE, _SUBPIXELS = 4096, 256
 
 
 class Positions:
-    """From `grid` to a rasterio dataset, whose first pixel's centre is at row 0, column 0."""
+    """From `grid` to an open raster, whose first pixel's centre is at row 0, column 0."""
 
-    def __init__(self, grid: Grid, file: Any) -> None:
+    def __init__(self, grid: Grid, file: OpenRaster) -> None:
         self._grid, self._inverse = grid, tuple(~file.transform)[:6]
-        self._project = Transformer.from_crs(grid.crs, file.crs.to_wkt(), always_xy=True)
-        middle, _ = file.xy(file.height // 2, file.width // 2)
+        self._project = Transformer.from_crs(
+            grid.crs, horizontal(file.crs.to_wkt()), always_xy=True
+        )
+        row, col, height, width = file.extent
+        middle, _ = xy(file.transform, row + height // 2, col + width // 2)
         self._meridian = middle if file.crs.is_geographic else None
         rotated = file.transform.b or file.transform.d
         self._parallel = self._project.name == "noop" and not rotated

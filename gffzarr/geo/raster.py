@@ -1,36 +1,55 @@
 """The GeoTIFF reader, for files on disk, in a bucket or on the web.
 
-`OpenRaster.read` holds the rule for what a file declares: its mask, nodata, scale and offset.
+`OpenRaster.read` holds the rule for what a file declares, in itself or in a sidecar: its mask,
+alpha band, nodata, scale and offset.
 """
 
 import math
+import warnings
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
-from pyproj import Transformer
-from rasterio.enums import MaskFlags
-from rasterio.errors import RasterioError
+from pyproj import CRS, Transformer
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.transform import xy
 
 from gffzarr.errors import InputError, MissingObject, Refused, one_line
 from gffzarr.geo.opener import Opener, RemoteFile, StoredFile
-from gffzarr.grid import LONLAT, Grid, Window
+from gffzarr.geo.sidecars import MASK, WORLD_FILE, find_sidecars, world_transform
+from gffzarr.grid import LONLAT, Bounds, Grid, Window
 from gffzarr.io import Storage
 
+# The names of a band that is 0 where the others have no data. Sentinel Hub's is "dataMask".
+MASK_NAMES = ("alpha", "datamask", "data_mask")
 # Blocks are read once, so GDAL's cache (5% of the machine's memory) would only hold dead ones.
-_REMOTE_OPTIONS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_CACHEMAX": 64 * 2**20}
-# On disk, GDAL also asks by name for a `.msk` or `.aux.xml`, which may hold a mask or the nodata.
-_LOCAL_OPTIONS = _REMOTE_OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
+_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+    "GDAL_CACHEMAX": 64 * 2**20,
+    "GTIFF_REPORT_COMPD_CS": "YES",
+}
+# GDAL then asks by name for sidecars, and the opener gives it those that were found.
+_SIDECAR_OPTIONS = _OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
+@lru_cache(64)
+def horizontal(wkt: str) -> str:
+    """A CRS without its vertical part."""
+    crs = CRS.from_wkt(wkt)
+    return crs.to_2d().to_wkt() if len(crs.axis_info) > 2 else wkt
+
+
 def crs_name(crs: Any) -> str:
-    """Name a rasterio CRS as "EPSG:n" where there is such a code, and in WKT otherwise."""
+    """Name a rasterio CRS's horizontal part as "EPSG:n" if it has a code, and else in WKT."""
+    if (flat := horizontal(crs.to_wkt())) != crs.to_wkt():
+        crs = rasterio.CRS.from_wkt(flat)
     code = crs.to_epsg()
     return f"EPSG:{code}" if code else crs.to_wkt()
 
@@ -39,43 +58,83 @@ def grid_of(dataset: Any) -> Grid:
     return Grid.from_transform(crs_name(dataset.crs), dataset.transform, dataset.shape)
 
 
+@lru_cache(64)
+def _to_lonlat(crs: str) -> Transformer:
+    return Transformer.from_crs(crs, LONLAT, always_xy=True)
+
+
 def lonlat_box(crs: str, bounds: Sequence[float]) -> tuple[float, float, float, float]:
     """West, south, east and north in degrees; east may pass 180."""
     (left, right), (bottom, top) = sorted(bounds[::2]), sorted(bounds[1::2])
-    project = Transformer.from_crs(crs, LONLAT, always_xy=True)
-    west, south, east, north = project.transform_bounds(left, bottom, right, top)
+    west, south, east, north = _to_lonlat(crs).transform_bounds(left, bottom, right, top)
     return west, south, east + 360 * (east < west), north
+
+
+class Placement(NamedTuple):
+    """Where a file's pixels lie, and the `window` of them that counts. `crs` is WKT."""
+
+    crs: str
+    transform: rasterio.Affine
+    window: Window
+
+
+class Overrides(NamedTuple):
+    """What is known of a raster from outside its file, as from a VRT.
+
+    `nodata` and `mask_bands` count as well as the file's own; the rest replace what it says.
+    `classes` are as for `OpenRaster.read`.
+    """
+
+    placement: Placement | None = None
+    description: str | None = None
+    unit: str | None = None
+    scaling: tuple[float, float] | None = None
+    nodata: tuple[float, ...] = ()
+    mask_bands: tuple[int, ...] = ()
+    classes: tuple[float, ...] = ()
+
+    def over(self, inner: "Overrides") -> "Overrides":
+        """These, with `inner` for what they leave open."""
+        merged = inner._replace(**{key: value for key, value in self._asdict().items() if value})
+        return merged._replace(nodata=self.nodata + inner.nodata)
 
 
 @dataclass(frozen=True)
 class Raster:
     """A georeferenced GeoTIFF: `key` in a storage, or `place` itself if there is no key.
 
-    `bands` are the ones to read, counted from 1; by default, all.
+    `bands` are the ones to read, counted from 1; by default, all but an alpha band.
     """
 
     place: Storage | RemoteFile
     key: str = ""
     bands: Sequence[int] | None = None
+    overrides: Overrides = Overrides()  # noqa: RUF009
 
     def __str__(self) -> str:
         return PurePosixPath(self.key).name or str(self.place)
+
+    @cached_property
+    def sidecars(self) -> dict[str, StoredFile]:
+        """A provider's tiles have none."""
+        return find_sidecars(self.place, self.key) if isinstance(self.place, Storage) else {}
 
     @contextmanager
     def open(self) -> Iterator["OpenRaster"]:
         place, opener = self.place, None
         with ExitStack() as stack:
             with self.faults():
-                if isinstance(place, Storage) and place.local:
-                    stack.enter_context(rasterio.Env(**_LOCAL_OPTIONS))
+                if isinstance(place, Storage) and place.local and not self.sidecars:
+                    stack.enter_context(rasterio.Env(**_OPTIONS))
                     file = stack.enter_context(rasterio.open(place.path(self.key), driver="GTiff"))
                 else:
                     remote = StoredFile(place, self.key) if isinstance(place, Storage) else place
-                    opener = Opener(stack.enter_context(remote.pieces()))
-                    stack.enter_context(rasterio.Env(**_REMOTE_OPTIONS))
-                    file = stack.enter_context(opener.dataset())
-                if not file.crs or file.transform.is_degenerate:
-                    raise InputError("it has no CRS. Give a georeferenced GeoTIFF.")
+                    pieces = stack.enter_context(remote.pieces())
+                    beside = {e: stack.enter_context(f.pieces()) for e, f in self.sidecars.items()}
+                    opener = Opener(pieces, beside)
+                    stack.enter_context(rasterio.Env(**(_SIDECAR_OPTIONS if beside else _OPTIONS)))
+                    with _placed_elsewhere() if WORLD_FILE in beside else nullcontext():
+                        file = stack.enter_context(opener.dataset())
             yield OpenRaster(self, file, opener)
 
     def fault(self, cause: str) -> InputError:
@@ -100,10 +159,19 @@ class Raster:
         with self.open() as file:
             return file.grid
 
+    @cached_property
+    def box(self) -> Bounds:
+        """The box in degrees around the raster. A VRT's source is not opened for it."""
+        if (placement := self.overrides.placement) is None:
+            with self.open() as file:
+                placement = Placement(file.crs.to_wkt(), file.transform, file.extent)
+        rows, cols = (axis.ravel() for axis in np.meshgrid(*placement.window.ranges))
+        x, y = xy(placement.transform, rows, cols, offset="ul")
+        return lonlat_box(horizontal(placement.crs), (x.min(), y.min(), x.max(), y.max()))
+
     def reaches(self, grid: Grid) -> bool:
         """Whether the boxes in degrees around the raster and around `grid` meet."""
-        with self.open() as file:
-            ours = lonlat_box(file.dataset.crs.to_wkt(), file.dataset.bounds)
+        ours = self.box
         west, south, east, north = lonlat_box(grid.crs, grid.bounds)
         turn = 360 * round((west + east - ours[0] - ours[2]) / 720)
         return (
@@ -135,21 +203,43 @@ class OpenRaster:
 
     def __init__(self, raster: Raster, dataset: Any, opener: Opener | None) -> None:
         self.raster, self.dataset, self._opener = raster, dataset, opener
-        self.bands = list(raster.bands or dataset.indexes)
-        self.extent = Window(0, 0, *dataset.shape)
+        said = raster.overrides
         with self._reading(None):
-            flags, scaling = (
-                dataset.mask_flag_enums,
-                zip(dataset.scales, dataset.offsets, strict=True),
-            )
-            self._nodata = dataset.nodata
-        self._masked = {b for b, found in enumerate(flags, 1) if MaskFlags.per_dataset in found}
-        self._scaling = {b: pair for b, pair in enumerate(scaling, 1) if pair != (1, 0)}
+            self.crs, self.transform = dataset.crs, dataset.transform
+            self.extent = Window(0, 0, *dataset.shape)
+            if self.transform.is_identity and WORLD_FILE in raster.sidecars:
+                self.transform = world_transform(raster.sidecars[WORLD_FILE])
+            if said.placement:
+                wkt, self.transform, window = said.placement
+                self.crs = rasterio.CRS.from_wkt(wkt)
+                self.extent = window.overlap(self.extent) or Window(0, 0, 0, 0)
+            if not self.crs or self.transform.is_degenerate or self.transform.is_identity:
+                raise InputError("it has no CRS, or no place in it. Give a georeferenced GeoTIFF.")
+            self._alphas = sorted({*_alpha_bands(dataset), *said.mask_bands})
+            self.bands = list(raster.bands or (b for b in dataset.indexes if b not in self._alphas))
+            if not set(self.bands) <= set(dataset.indexes):
+                raise InputError(f"it has no band {max(self.bands)}.")
+            self._masked = _masked_bands(dataset)
+            if MASK in raster.sidecars and not self._masked:
+                raise InputError("the .msk file beside it is damaged, or is not its mask.")
+            self._nodata = dataset.nodatavals
+            pairs = zip(dataset.scales, dataset.offsets, strict=True)
+            scaling = {b: said.scaling or pair for b, pair in enumerate(pairs, 1)}
+        self.scaling = {b: scaling[b] for b in self.bands if scaling[b] != (1, 0)}
 
     @cached_property
     def grid(self) -> Grid:
         with self.raster.faults():
-            return grid_of(self.dataset)
+            return Grid.from_transform(crs_name(self.crs), self.transform, self.dataset.shape)
+
+    def description(self, band: int) -> str:
+        return self.raster.overrides.description or self.dataset.descriptions[band - 1] or ""
+
+    def unit(self, band: int) -> str:
+        """A band's unit, or "". NetCDF's converters and xarray leave it in a tag."""
+        tags = self.dataset.tags() | self.dataset.tags(band)
+        tagged = [value for key, value in tags.items() if key.lower() in ("unit", "units")]
+        return self.raster.overrides.unit or self.dataset.units[band - 1] or "".join(tagged[-1:])
 
     def read(
         self, window: Window, fill: float = math.nan, classes: Collection[float] = ()
@@ -170,14 +260,16 @@ class OpenRaster:
 
     def sample(self, side: int) -> np.ndarray:
         """Read the whole file thinned to at most `side` pixels each way, as float32."""
-        shape = (len(self.bands), *(min(length, side) for length in self.dataset.shape))
+        if self.dataset.tags(ns="OVERVIEWS"):
+            raise self.raster.fault("it names another file as its overview. Save it afresh.")
+        shape = (len(self.bands), *(min(length, side) for length in self.extent[2:]))
         values = np.empty(shape, np.float32)
         self._read_into(values, self.extent, math.nan, ())
         return values
 
     def stored_blocks(self) -> list[Window]:
         """The parts that may hold values. The blocks that a sparse file leaves out are nodata."""
-        if self._nodata is None:
+        if None in self._nodata:
             return [self.extent]
         with self._reading(None):
             return [
@@ -190,7 +282,7 @@ class OpenRaster:
             ]
 
     def _dtype(self, fill: float) -> np.dtype:
-        if math.isnan(fill) or self._scaling:
+        if math.isnan(fill) or self.scaling:
             return np.dtype(np.float32)
         return np.promote_types(self.dataset.dtypes[0], np.min_scalar_type(fill))
 
@@ -198,24 +290,29 @@ class OpenRaster:
         self, values: np.ndarray, window: Window, fill: float, classes: Collection[float]
     ) -> None:
         """A file that declares nothing but a nodata of `fill` costs no pass over its values."""
-        nodata = self._nodata
-        replaced = not (nodata is None or math.isnan(nodata) or nodata in classes)
+        dataset, shape = self.dataset, values.shape[1:]
+        classes = (*classes, *self.raster.overrides.classes)
         with self._reading(window):
-            self.dataset.read(indexes=self.bands, window=window.ranges, out=values)
+            dataset.read(indexes=self.bands, window=window.ranges, out=values)
+            clear = [
+                ~(dataset.read(band, window=window.ranges, out_shape=shape) > 0)
+                for band in self._alphas
+            ]
             for plane, band in zip(values, self.bands, strict=True):
-                missing = []
+                missing = list(clear)
                 if band in self._masked:
-                    mask = self.dataset.read_masks(
-                        band, window=window.ranges, out_shape=plane.shape
-                    )
+                    mask = dataset.read_masks(band, window=window.ranges, out_shape=shape)
                     missing.append(mask == 0)
-                if replaced and (nodata != fill or band in self._scaling):
-                    missing.append(_is_nodata(plane, nodata))
+                for nodata in {self._nodata[band - 1], *self.raster.overrides.nodata}:
+                    replaced = not (nodata is None or math.isnan(nodata) or nodata in classes)
+                    if replaced and (nodata != fill or band in self.scaling):
+                        missing.append(_is_nodata(plane, nodata))
                 if plane.dtype.kind == "f" and not math.isnan(fill):
                     missing.append(np.isnan(plane))
-                if band in self._scaling:
-                    scale, offset = self._scaling[band]
-                    plane[...] = plane * scale + offset
+                if band in self.scaling:
+                    scale, offset = self.scaling[band]
+                    with np.errstate(over="ignore"):
+                        plane[...] = plane * scale + offset
                 for pixels in missing:
                     plane[pixels] = fill
 
@@ -227,6 +324,32 @@ class OpenRaster:
             else:
                 with self._opener.reading(self.dataset, window):
                     yield
+
+
+def _placed_elsewhere() -> AbstractContextManager[Any]:
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
+def _alpha_bands(dataset: Any) -> list[int]:
+    """GDAL itself heeds an alpha band only in files of 2 or 4 bands of unsigned integers."""
+    if dataset.count == 1:
+        return []
+    bands = zip(dataset.indexes, dataset.colorinterp, dataset.descriptions, strict=True)
+    return [
+        band
+        for band, colour, name in bands
+        if colour == ColorInterp.alpha or (name or "").lower() in MASK_NAMES
+    ]
+
+
+def _masked_bands(dataset: Any) -> set[int]:
+    """The bands that have a stored mask, whether shared or their own."""
+    derived = {MaskFlags.all_valid, MaskFlags.nodata, MaskFlags.alpha}
+    return {
+        band
+        for band, flags in enumerate(dataset.mask_flag_enums, 1)
+        if derived.isdisjoint(flags) or {MaskFlags.per_dataset, MaskFlags.nodata} <= set(flags)
+    }
 
 
 def _is_nodata(values: np.ndarray, nodata: float) -> np.ndarray:

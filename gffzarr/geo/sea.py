@@ -61,6 +61,7 @@ def _clear_of_shore(lon: np.ndarray, lat: np.ndarray, land: bool, km: float) -> 
     boxes = np.stack([west, south, west + _CELL_DEGREES, south + _CELL_DEGREES], axis=1)
     shore = _load(None)
     clear = shore.holds(west + _CELL_DEGREES / 2, south + _CELL_DEGREES / 2) == land
-    clear[clear] = shore.distance_km(boxes[clear]) > km
+    if km:
+        clear[clear] = shore.distance_km(boxes[clear]) > km
     found[on_globe] = clear[position]
     return found

@@ -77,7 +77,7 @@ class _View:
             self.place: Window | None = grid.locate(file.grid)
         except InputError:
             self.place = None
-            self.positions = Positions(grid, file.dataset)
+            self.positions = Positions(grid, file)
 
     def as_stored(self, window: Window) -> np.ndarray | None:
         """The values, with NaN for nodata, of a window that is made of the raster's own pixels."""

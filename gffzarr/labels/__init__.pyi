@@ -1,5 +1,5 @@
 from .cleaning import Cleaning as Cleaning
-from .cover import checked_cover as checked_cover
+from .cover import cover_or_nan as cover_or_nan
 from .cover import with_open_sea as with_open_sea
 from .cover import with_permanent_water as with_permanent_water
 from .files import label_to as label_to

@@ -33,6 +33,12 @@ def checked_cover(cover: np.ndarray) -> np.ndarray:
     return codes
 
 
+def cover_or_nan(cover: np.ndarray) -> np.ndarray:
+    """A `prepare` for `Warped`: NaN for no class, which another file of a mosaic may supply."""
+    codes = checked_cover(cover)
+    return np.where(codes == WORLDCOVER_NODATA, np.float32("nan"), codes)
+
+
 def with_open_sea(cover: np.ndarray, grid: Grid | None) -> np.ndarray:
     """WorldCover [..., y, x] on `grid`, with the open sea as its class of water.
 

@@ -1,60 +1,61 @@
 """Radar scenes, and the rasters that go with them, as sources of windows on any grid."""
 
+import math
 import os
 import re
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import shapely
+from pyproj import Transformer
 
-from gffzarr.errors import InputError, check_known
-from gffzarr.geo import Raster, Warped
-from gffzarr.grid import Grid, Window
+from gffzarr.errors import InputError, check_known, some
+from gffzarr.geo import (
+    Polarised,
+    Raster,
+    Warped,
+    beyond,
+    find_rasters,
+    in_metres,
+    is_vrt,
+    land_in,
+    lonlat_box,
+    mosaic_of,
+    possible_heights,
+    read_vrt,
+)
+from gffzarr.grid import LONLAT, Grid, Window
 from gffzarr.io import Location, Storage
-from gffzarr.labels.cover import checked_cover
-from gffzarr.labels.mosaic import read_window
+from gffzarr.labels.bands import Band, find_bands
+from gffzarr.labels.cover import cover_or_nan
+from gffzarr.labels.mosaic import hull, read_window
+from gffzarr.labels.units import UNITS, may_be_amplitude, to_power, units_of
+from gffzarr.schema import WORLDCOVER_NODATA
 from gffzarr.store import FineSource
 
-UNITS = ("auto", "db", "linear", "amplitude")
 Options = Mapping[str, Any] | None
 Files = Location | Sequence[Location]
 
-_POLARISATION = re.compile(r"(?<![A-Z])I?(VV|VH|HH|HV)(?![A-Z])")
-_BETWEEN_FILES = re.compile(r"(?<=\.tif),\s*|(?<=\.tiff),\s*|,(?=\w+://)", re.IGNORECASE)
-_SAMPLE_SIDE = 256
-# Values this low, such as -9999, stand for nodata whether or not the file says so.
-_SENTINEL = -999
+_BETWEEN_FILES = re.compile(r"(?:(?<=\.tif)|(?<=\.tiff)|(?<=\.vrt)),\s*|,(?=\w+://)", re.IGNORECASE)
 # Cross-polarised backscatter is some 5 to 10 dB under co-polarised, over land and sea alike.
 _POLARISATION_GAP_DB = 2
-# No whole scene has a median VH power as high as this, but its amplitude often does.
-_BRIGHTEST_VH = 0.1
+_PROBES = 64
 
 
 @dataclass(frozen=True)
 class Scene:
-    """`read(grid, windows)` yields linear VV and VH, each [2, y, x], NaN where there is none."""
+    """`read(grid, windows)` yields linear VV and VH, each [2, y, x], NaN where there is none.
+
+    If it is known, `stored` holds windows of `grid` outside which the scene has no values.
+    """
 
     read: FineSource
     name: str
     grid: Grid | None = None
-
-
-class _Band(NamedTuple):
-    raster: Raster
-    number: int
-    polarisation: str | None
-    sample: np.ndarray
-
-
-@dataclass(frozen=True)
-class _Stacked:
-    sources: Sequence[FineSource]
-
-    def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
-        for window in windows:
-            yield np.concatenate([read_window(source, grid, window) for source in self.sources])
+    stored: Sequence[Window] | None = None
 
 
 def readable(location: Location, options: Options) -> Storage:
@@ -66,128 +67,120 @@ def readable(location: Location, options: Options) -> Storage:
     return storage
 
 
-def rasters_at(files: Files, options: Options) -> list[Raster]:
-    """From a list of paths or URLs, or from one text that joins them with commas."""
+def _files_at(files: Files, options: Options) -> list[Storage]:
+    """From paths, URLs, folders or patterns: a list, or one text that joins them with commas."""
     if isinstance(files, str):
         files = _BETWEEN_FILES.split(files)
-    storages = [
-        readable(f, options) for f in ([files] if isinstance(files, os.PathLike) else files)
-    ]
-    return [Raster(storage) for storage in storages]
+    places = [files] if isinstance(files, os.PathLike) else files
+    found = [file for place in places for file in find_rasters(place, options)]
+    for file in found:
+        file.check_shared("Put it in a bucket.")
+    return found
 
 
 def open_scene(
-    files: Files, units: str = "auto", storage_options: Options = None, edge: float = 0
+    files: Files, units: str = "auto", storage_options: Options = None, edge: float = math.nan
 ) -> Scene:
-    """One GeoTIFF with both polarisations, or one for each, in dB, linear power or amplitude.
+    """Open the GeoTIFFs or VRTs of one pass, in dB, linear power or amplitude.
 
-    Zeros, which mark the swath's edge, are read as `edge`.
+    A file holds both polarisations or one, of the whole scene or of a part of it.
     """
     check_known("units", [units], UNITS)
-    rasters = rasters_at(files, storage_options)
-    name = ",".join(map(str, rasters))
-    bands = [band for raster in rasters for band in _bands(raster)]
-    by_name = [[band for band in bands if band.polarisation == p] for p in ("VV", "VH")]
-    named = all(len(found) == 1 for found in by_name)
-    if named:
-        bands = [found[0] for found in by_name]
-    elif any(band.polarisation in ("HH", "HV") for band in bands):
-        raise InputError(f"{name} is polarised HH or HV. The mappers need VV and VH.")
-    elif len(bands) != 2 or any(len(found) > 1 for found in by_name):
-        raise InputError(
-            f"{name} has {len(bands)} band(s), and not one VV and one VH among them. Give a file "
-            "with both, naming its bands if it has more, or two files as VV.tif,VH.tif."
-        )
-    kinds = [_units(band) if units == "auto" else units for band in bands]
-    medians = [np.median(_linear(k, b.sample.copy())) for k, b in zip(kinds, bands, strict=True)]
-    if min(medians) <= 0:
-        raise InputError(f"{name} is mostly negative, so it is not {units}. Use `units='db'`.")
+    found = _files_at(files, storage_options)
+    name = ",".join(map(str, found)) if len(found) <= 2 else some(found, 2)
+    mosaics, named = find_bands(found, name)
+    kinds, samples = zip(*(units_of(mosaic, units, name) for mosaic in mosaics), strict=True)
     if not named:
-        gap = 10 * np.log10(medians[0] / medians[1])
+        gap = np.median(samples[0]) - np.median(samples[1])
         if abs(gap) < _POLARISATION_GAP_DB:
             raise InputError(
                 f"{name}: it is ambiguous which band is VV, as neither is named or clearly the "
                 "brighter. Name the bands, or the files, VV and VH."
             )
         if gap < 0:
-            bands, kinds, medians = bands[::-1], kinds[::-1], medians[::-1]
-    if units == "auto" and kinds[1] == "linear" and medians[1] > _BRIGHTEST_VH:
+            mosaics, kinds, samples = mosaics[::-1], kinds[::-1], samples[::-1]
+    if None in kinds and may_be_amplitude(*samples):
         raise InputError(
-            f"{name}: its units are ambiguous. A median VH of {medians[1]:.2g} is bright for "
-            "linear power, and usual for amplitude. Say which with `units=`."
+            f"{name}: its units are ambiguous. It does not state them, and its values could be "
+            "linear power or amplitude. Say which with `units=`."
         )
-    return Scene(_reader(bands, kinds, edge), name, bands[0].raster.grid)
-
-
-def _reader(bands: Sequence[_Band], kinds: Sequence[str], edge: float) -> FineSource:
-    def warped(chosen: Sequence[_Band], kind: str) -> Warped:
-        raster = replace(chosen[0].raster, bands=[band.number for band in chosen])
-        return Warped([raster], prepare=partial(_linear, kind, edge=edge))
-
-    if bands[0].raster is bands[1].raster and kinds[0] == kinds[1]:
-        return warped(bands, kinds[0])
-    return _Stacked([warped([band], kind) for band, kind in zip(bands, kinds, strict=True)])
-
-
-def _bands(raster: Raster) -> list[_Band]:
-    with raster.open() as file:
-        if "complex" in file.dataset.dtypes[0]:
-            raise raster.fault("it holds complex numbers. Give calibrated backscatter.")
-        samples, descriptions = file.sample(_SAMPLE_SIDE), file.dataset.descriptions
-    bands = []
-    for number, (sample, description) in enumerate(zip(samples, descriptions, strict=True), 1):
-        found = _POLARISATION.findall((description or "").upper())
-        if not found and len(samples) == 1:
-            found = _POLARISATION.findall(str(raster).rpartition("/")[2].upper())
-        polarisation = found[0] if len(set(found)) == 1 else None
-        usable = np.isfinite(sample) & (sample > _SENTINEL) & (sample != 0)
-        bands.append(_Band(raster, number, polarisation, sample[usable]))
-    if not all(band.sample.size for band in bands[:2]):
-        raise InputError(f"{raster} holds no backscatter: a band is all nodata, or under -999.")
-    return bands
-
-
-def _units(band: _Band) -> str:
-    low, median = np.percentile(band.sample, [25, 50])
-    if -60 < median < -1:
-        return "db"
-    if low > 0 and median < 1:
-        return "linear"
-    raise InputError(
-        f"{band.raster}: its units are ambiguous. A median of {median:.3g} is usual neither for dB "
-        "nor for linear backscatter. Calibrate it, or say which it is with `units=`."
+    rasters = [band.raster for band in mosaics[0]]
+    grids = [read_vrt(file).grid for file in found if is_vrt(file)]
+    grids += [raster.grid for raster in rasters if not raster.overrides.placement]
+    stored = None
+    if len(rasters) == 1 and not rasters[0].overrides.placement:
+        with rasters[0].open() as file:
+            stored = file.stored_blocks()
+    return Scene(
+        _reader(mosaics, [kind or "linear" for kind in kinds]), name, _around(grids), stored
     )
 
 
-def _linear(units: str, values: np.ndarray, edge: float = 0) -> np.ndarray:
-    """In place. Exact zeros mark the swath's edge in any unit, and become `edge`."""
-    values[values <= _SENTINEL] = np.nan
-    if edge:
-        values[values == 0] = edge
-    if units == "db":
-        with np.errstate(over="ignore"):
-            np.exp(values * np.float32(np.log(10) / 10), out=values, where=values != 0)
-        return values
-    np.maximum(values, 0, out=values)
-    return np.square(values, out=values) if units == "amplitude" else values
+def _reader(mosaics: Sequence[Sequence[Band]], kinds: Sequence[str]) -> FineSource:
+    """Files that hold both polarisations are read once for the two."""
+    vv, vh = ([band.raster for band in mosaic] for mosaic in mosaics)
+    files = [[(str(raster), raster.overrides) for raster in mosaic] for mosaic in (vv, vh)]
+    if kinds[0] == kinds[1] and files[0] == files[1]:
+        pairs = zip(vv, vh, strict=True)
+        both = [replace(a, bands=(*(a.bands or ()), *(b.bands or ()))) for a, b in pairs]
+        return Polarised(Warped(both, prepare=partial(to_power, kinds[0], ("VV", "VH"))))
+    return Polarised(
+        Warped(vv, prepare=partial(to_power, kinds[0], ("VV",))),
+        Warped(vh, prepare=partial(to_power, kinds[1], ("VH",))),
+    )
 
 
-def open_layer(name: str, layer: Files | FineSource, grid: Grid, options: Options) -> FineSource:
-    """`hand`, `dem` or `worldcover`: a source as it is, or a mosaic of files that reach `grid`."""
+def _around(grids: Sequence[Grid]) -> Grid:
+    """The first grid, grown to hold the others."""
+    first, windows = grids[0], [grids[0].extent]
+    for grid in grids[1:]:
+        project = Transformer.from_crs(grid.crs, first.crs, always_xy=True)
+        west, south, east, north = project.transform_bounds(*grid.bounds)
+        top, left = map(round, first.rowcol(west, north))
+        bottom, right = map(round, first.rowcol(east, south))
+        windows.append(Window(top, left, bottom - top, right - left))
+    return first.crop(hull(windows))
+
+
+def open_layer(
+    name: str,
+    layer: Files | FineSource,
+    grid: Grid,
+    options: Options,
+    radar: FineSource | None = None,
+) -> FineSource:
+    """`hand`, `dem` or `worldcover`: a source as it is, or a mosaic of files that reach `grid`.
+
+    Heights must reach all the land where `radar` has values.
+    """
     if callable(layer):
         return layer
-    rasters = rasters_at(layer, options)
+    files = _files_at(layer, options)
+    rasters = [raster for raster in mosaic_of(files) if raster.reaches(grid)]
+    if not rasters:
+        raise InputError(f"{some(files, 3)} lies outside the area to map.")
     for raster in rasters:
         with raster.open() as file:
             if len(file.bands) != 1:
                 raise raster.fault(f"it has {len(file.bands)} bands, and {name} has one.")
-    source = Warped(rasters)
     if name == "worldcover":
-        source = Warped(rasters, "nearest", "uint8", 0, _sea_as_zero)
-    if not any(raster.reaches(grid) for raster in rasters):
-        raise InputError(f"{','.join(map(str, rasters))} lies outside the area to map.")
-    return source
+        return Warped(rasters, "nearest", "uint8", WORLDCOVER_NODATA, cover_or_nan)
+    if radar and (place := _unreached(rasters, grid, radar)):
+        raise InputError(
+            f"{some(files, 3)} stops short of the scene's land, as at {place}, and missing "
+            f"heights would pass for low ground. Add files to `{name}=`, or crop the scene."
+        )
+    heights = [in_metres(raster, above_sea_level=False) for raster in rasters]
+    return Warped(heights, prepare=partial(possible_heights, name))
 
 
-def _sea_as_zero(cover: np.ndarray) -> np.ndarray:
-    return checked_cover(cover).astype(np.float32)
+def _unreached(rasters: Sequence[Raster], grid: Grid, radar: FineSource) -> str | None:
+    """A place on land that has radar and that no raster reaches, if one is found."""
+    points = land_in(beyond(rasters, shapely.box(*lonlat_box(grid.crs, grid.bounds))))
+    project = Transformer.from_crs(LONLAT, grid.crs, always_xy=True)
+    for lon, lat in np.random.default_rng(0).permutation(points)[:_PROBES]:
+        row, col = grid.rowcol(*project.transform(lon, lat))
+        pixel = Window(math.floor(row), math.floor(col), 1, 1)
+        if pixel.overlap(grid.extent) and np.isfinite(read_window(radar, grid, pixel)).all():
+            return f"longitude {lon:.3f}, latitude {lat:.3f}"
+    return None

@@ -1,6 +1,5 @@
 """What the raster sources share: days in recipes, the cache, and the clients that are an extra."""
 
-import glob
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from gffzarr.geo import find_rasters
 from gffzarr.io import DiskCache, cache_folder
-from gffzarr.sources.forcing.files import expand
 from gffzarr.store import parse_utc
 
 
@@ -51,7 +50,5 @@ class Cache:
 
 
 def geotiffs(paths: Iterable[Path]) -> list[Path]:
-    """Each path, a pattern's matches or a folder's GeoTIFFs."""
-    pattern = "[!.]*.[tT][iI][fF]*"
-    found = expand(Path(glob.escape(str(p)), pattern) if p.is_dir() else p for p in paths)
-    return [path for path in found if path.suffix.lower() not in (".xml", ".ovr")]
+    """Each path, a folder's GeoTIFFs, or the GeoTIFFs and VRTs that match a pattern."""
+    return list(dict.fromkeys(Path(file.root) for path in paths for file in find_rasters(path)))

@@ -22,6 +22,28 @@ def write_tif(path, values, grid=UTM, names=None, **profile):
     return path
 
 
+def vrt_band(*parts, name=""):
+    """Each part is a file, its band, the window of it to take, and the column to put that at."""
+    sources = "".join(
+        f'<SimpleSource><SourceFilename relativeToVRT="1">{file}</SourceFilename>'
+        f"<SourceBand>{band}</SourceBand>"
+        f'<SrcRect xOff="{w.col}" yOff="{w.row}" xSize="{w.width}" ySize="{w.height}"/>'
+        f'<DstRect xOff="{col}" yOff="0" xSize="{w.width}" ySize="{w.height}"/></SimpleSource>'
+        for file, band, w, col in parts
+    )
+    description = f"<Description>{name}</Description>"
+    return f'<VRTRasterBand dataType="Float32">{description}{sources}</VRTRasterBand>'
+
+
+def write_vrt(path, bands, grid=UTM):
+    path.write_text(
+        f'<VRTDataset rasterXSize="{grid.width}" rasterYSize="{grid.height}"><SRS>{grid.crs}</SRS>'
+        f"<GeoTransform>{grid.west}, {grid.x_step}, 0, {grid.north}, 0, {-grid.y_step}"
+        f"</GeoTransform>{''.join(bands)}</VRTDataset>"
+    )
+    return path
+
+
 def radar(water, seed=0):
     """Linear VV and VH with four-look speckle."""
     decibels = np.where(water, [[[-21]], [[-28]]], [[[-9]], [[-16]]])

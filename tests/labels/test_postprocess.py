@@ -25,6 +25,7 @@ from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inputs import open_source
 from gffzarr.schema import LAYERS
 from tests.labels.scenes import UTM, radar, speckled, write_tif
+from tests.support.web import web_site
 
 # Two shards, of which the second is one pixel wide.
 RAW = speckled((230, 1793), grain=2.5)
@@ -233,3 +234,19 @@ def test_an_input_inside_the_output_is_not_deleted(tmp_path):
     with pytest.raises(InputError, match="never changed"):
         postprocess_to(out / "floodmap.tif", out, overwrite=True)
     assert contents(out) == before
+
+
+def test_a_bare_cube_and_a_group_of_labels_are_read_over_http(store, tmp_path):
+    cube = Path(store.storage.root, store.roi_table["path"].iloc[0])
+    expected = postprocess_to(cube, tmp_path / "group").read()
+    again = postprocess_to(tmp_path / "group", tmp_path / "again").read()
+    with web_site() as site:
+        site.index = False
+        for name, folder, classes in (
+            ("cube", cube, expected),
+            ("group", tmp_path / "group", again),
+        ):
+            files = (path for path in folder.rglob("*") if path.is_file())
+            site.files = {f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in files}
+            found = postprocess_to(f"{site.url}/{name}", tmp_path / f"{name}.tif")
+            np.testing.assert_array_equal(found.read(), classes)

@@ -12,7 +12,7 @@ Majority = Annotated[str, typer.Option(help="The 5×5 majority window: square, d
 MinPixels = Annotated[int, typer.Option(help="Smaller blobs and holes are removed.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace other labels in OUT.")]
 Rasters = Annotated[
-    list[str] | None, typer.Option(metavar="FILE", help="A GeoTIFF on any grid. Repeatable.")
+    list[str] | None, typer.Option(metavar="FILE", help="A GeoTIFF or VRT on any grid. Repeatable.")
 ]
 
 
@@ -60,7 +60,8 @@ def label(
         list[str],
         typer.Option(
             metavar="SCENE",
-            help="An in-event scene: FILE.tif or VV.tif,VH.tif. Of several, the most flooded wins.",
+            help="An in-event scene: FILE.tif, VV.tif,VH.tif, a VRT, or a folder or quoted pattern "
+            "of its parts. Of several scenes, the most flooded wins.",
         ),
     ],
     pre: Annotated[
@@ -113,7 +114,7 @@ def label(
     typer.echo(
         f"Model-labelled by {facts['mapper']} from {facts['post_scene']}: "
         f"{labels.flood_km2:.2f} km² of flood; {len(labels.tiles)} tiles, {labels.flooded_tiles} "
-        f"flooded, and {facts['dropped_tiles']} more dropped at a swath's edge."
+        f"flooded, and {facts['dropped_tiles']} more without radar."
     )
     if not pre and not worldcover:
         typer.echo("Without --pre or --worldcover, permanent water counts as flood.")

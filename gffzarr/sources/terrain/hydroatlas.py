@@ -15,7 +15,7 @@ from filelock import FileLock
 from scipy import sparse
 
 from gffzarr.errors import DownloadError, InputError, some
-from gffzarr.geo import each_near, read_vectors, to_lonlat
+from gffzarr.geo import Raster, each_near, inland, lonlat_of, read_vectors, to_lonlat
 from gffzarr.grid import LONLAT, Grid
 from gffzarr.hydroatlas_bands import ALL_BANDS
 from gffzarr.io import PARTIAL, Download, Storage, check_space, read_json
@@ -29,6 +29,8 @@ _CLASSES = ("cl", "id")
 _TOTALS = ("m3", "mm", "mc", "ha", "tc", "cm", "mt", "ct", "ud")
 # An overlap below this share of a cell is rounding along a shared edge.
 _SLIVER = 1e-7
+# BasinATLAS leaves out lagoons and estuaries that the shoreline counts as land.
+_INLAND_KM = 10
 
 
 class Figshare:
@@ -80,10 +82,54 @@ class Figshare:
 def rasterise(
     paths: Sequence[Path], grid: Grid, needed: Sequence[str], whole_world: bool = False
 ) -> Context:
+    """HydroATLAS on a grid, from BasinATLAS or from a GeoTIFF such as `export` writes.
+
+    Files that stop short of the land are refused. What the `whole_world` file lacks, none has.
+    """
+    rasters = [path for path in paths if path.suffix.lower() in (".tif", ".tiff")]
+    if not rasters:
+        return _from_basins(paths, grid, needed, whole_world)
+    if len(paths) > 1:
+        raise InputError("HydroATLAS is one GeoTIFF, or else vector files. Name only one kind.")
+    return _from_raster(Raster(Storage(rasters[0])), grid, needed)
+
+
+def _from_raster(raster: Raster, grid: Grid, needed: Sequence[str]) -> Context:
+    """Totals are by cell, so the raster must have the grid's own cells."""
+    with raster.open() as file:
+        names = [file.description(band).lower() for band in file.bands]
+        if lacking := [band for band in needed if band not in names]:
+            raise raster.fault(f"it has no band named {some(lacking, 3)}.")
+        own = file.grid
+        with raster.faults():
+            place = grid.locate(own)
+        values = file.read(grid.extent.shifted(-place.row, -place.col))
+    reached = np.zeros(grid.shape, bool)
+    if part := place.overlap(grid.extent):
+        reached[part.slices] = True
+    _check_reach([raster], grid, reached)
+    bands = tuple(band for band in ALL_BANDS if band in names)
+    return Context(values[[names.index(band) for band in bands]], grid, bands)
+
+
+def _check_reach(files: Sequence[object], grid: Grid, reached: np.ndarray) -> None:
+    """A cell without basins would pass for sea."""
+    lon, lat = lonlat_of(grid, *np.nonzero(~reached))
+    if (land := inland(lon, lat, _INLAND_KM)).any():
+        edges = ", ".join(f"{edge:.2f}" for edge in grid.bounds)
+        raise InputError(
+            f"The files for hydroatlas, {some(files, 3)}, do not reach all the land in {edges} "
+            f"(west, south, east, north), such as {lon[land][0]:.2f}, {lat[land][0]:.2f}. Add "
+            "files that do."
+        )
+
+
+def _from_basins(
+    paths: Sequence[Path], grid: Grid, needed: Sequence[str], whole_world: bool
+) -> Context:
     """Classes by majority; totals shared out by area; the rest weighted by the cell's cover.
 
     A basin adds nothing to an attribute that it lacks, and a cell that nothing adds to is NaN.
-    Only the `whole_world` file shows that an area without basins is sea.
     """
     paths = [path for path in paths if "lev12" in path.name] or paths
     parts = [_read(path, grid, needed) for path in paths]
@@ -102,6 +148,9 @@ def rasterise(
     overlap = shapely.area(shapely.intersection(shapes[basin], cells[cell]))
     cover = overlap / (grid.x_step * grid.y_step)
     real = cover > _SLIVER
+    if not whole_world:
+        reached = np.isin(np.arange(len(cells)), cell[real]).reshape(grid.shape)
+        _check_reach([path.name for path in paths], grid, reached)
     of_cell, of_basin = (
         sparse.csr_array((share[real], (cell[real], basin[real])), (len(cells), len(shapes)))
         for share in (cover, overlap / np.maximum(shapely.area(shapes)[basin], 1e-30))

@@ -13,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, wrap_longitude
-from gffzarr.schema import CUBE_LAYERS
+from gffzarr.schema import CUBE_LAYERS, mask_impossible
 from gffzarr.sources.context_layers import ContextSettings, Url
 from gffzarr.sources.options import Cache
 from gffzarr.sources.remote import REQUESTS_AT_ONCE, CachedFile
@@ -156,5 +156,5 @@ def sample_dem(rasters: list[Raster], grid: Grid) -> Context:
     for raster in rasters:
         for block, sampled in zip(blocks, Warped([raster], "nearest")(grid, blocks), strict=True):
             part = values[:, *block.slices]
-            np.copyto(part, sampled, where=np.isnan(part))
+            np.copyto(part, mask_impossible(sampled, ["dem_context"])[0], where=np.isnan(part))
     return Context(np.round(values), grid, ("dem_context",))

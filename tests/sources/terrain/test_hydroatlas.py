@@ -14,7 +14,7 @@ def row_of_cells(west):
     return Grid(LONLAT, west, 0.05, 0.05, 0.05, 1, 4)
 
 
-def basins(west=10.0, **columns):
+def basins(west=-30.0, **columns):
     """In cells: one basin over 0–1.25, one over 1.25–2.5, and then sea."""
     edges = west + 0.05 * np.array([0, 1.25, 2.5])
     shapes = [box(edges[i], 0, edges[i + 1], 0.05) for i in (0, 1)]
@@ -22,7 +22,7 @@ def basins(west=10.0, **columns):
     return gpd.GeoDataFrame(values | columns, geometry=shapes, crs=LONLAT)
 
 
-def values_of(table, path, west=10.0):
+def values_of(table, path, west=-30.0):
     table.to_file(path)
     context = rasterise([path], row_of_cells(west), BANDS)
     return np.array([context.values[context.bands.index(band), 0] for band in BANDS])
@@ -57,13 +57,15 @@ def test_basins_on_both_sides_of_180_degrees(tmp_path):
 
 def test_an_invalid_polygon_keeps_its_total(tmp_path):
     table = basins()[:1]
-    table.geometry = [Polygon([(10, 0), (10.2, 0.05), (10.2, 0), (10, 0.05)])]
+    table.geometry = [Polygon([(-30, 0), (-29.8, 0.05), (-29.8, 0), (-30, 0.05)])]
     assert values_of(table, tmp_path / "a.gpkg")[0].sum() == pytest.approx(100)
 
 
 def test_files_that_would_pass_as_sea_or_as_level_12_are_refused(tmp_path):
     with pytest.raises(InputError, match="No basin"):
         values_of(basins(west=50), tmp_path / "far.gpkg")
+    with pytest.raises(InputError, match=r"do not reach all the land.*20\.1[78], 0\.0[23]"):
+        values_of(basins(west=20), tmp_path / "short.gpkg", west=20)
     with pytest.raises(InputError, match="no layer of level 12"):
         values_of(basins(), tmp_path / "BasinATLAS_v10_lev06.shp")
     with pytest.raises(InputError, match="no attribute for_pc_use"):
@@ -75,7 +77,8 @@ def test_real_basins_keep_their_totals(shared, tmp_path):
     table.assign(pop_ct_usu=table.SUB_AREA, for_pc_use=100).to_file(tmp_path / "a.gpkg")
     west, south, east, north = table.total_bounds
     shape = int((north - south) / 0.05) + 1, int((east - west) / 0.05) + 1
-    context = rasterise([tmp_path / "a.gpkg"], Grid(LONLAT, west, north, 0.05, 0.05, *shape), ())
+    grid = Grid(LONLAT, west, north, 0.05, 0.05, *shape)
+    context = rasterise([tmp_path / "a.gpkg"], grid, (), whole_world=True)
     cover, total = context.values
     assert np.nansum(total) == pytest.approx(table.SUB_AREA.sum(), 1e-5)
     assert np.nanmax(cover) == pytest.approx(100, 1e-3)
