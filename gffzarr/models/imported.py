@@ -42,7 +42,7 @@ class ImportedModel(Baseline):
         parts = self.module.modules()
         if any(isinstance(part, Normalise) and part.changes_values for part in parts):
             raise InputError(
-                "The model holds a Normalise with statistics or scaling, and train gives it a "
+                "The model holds a Normalise with statistics or scaling, and it is given a "
                 "normalised batch, so it would normalise twice. To fine-tune a run, use the "
                 "setting init_from; otherwise build the model without statistics and scaling."
             )

@@ -55,6 +55,8 @@ def build(
     `scaling`, such as {"s1": "db"}, puts some inputs on another scale.
     """
     model = build_sized(name, spec or SampleSpec(), sizes)
+    if isinstance(model, ImportedModel) and (scaling or statistics is not None):
+        model.check_normalises_once()
     model.normalise.set_scaling(scaling or {})
     if statistics is not None:
         model.normalise.set_statistics(statistics)

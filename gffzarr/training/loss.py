@@ -32,6 +32,16 @@ def _classes(labels: Tensor) -> Tensor:
     return torch.where(labels == UNLABELLED, BACKGROUND, labels).long()
 
 
+def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The loss of each pixel, [B, y, x]."""
+    if logits.shape[1] == 3:
+        losses = functional.cross_entropy(logits, _classes(labels), reduction="none")
+        return losses if weights is None else losses * weights
+    return functional.binary_cross_entropy_with_logits(
+        water_margin(logits), (labels != BACKGROUND).float(), weights, reduction="none"
+    )
+
+
 @dataclass(frozen=True)
 class CrossEntropy:
     """Of water against background, or of all three classes if the model tells them apart."""
@@ -42,18 +52,11 @@ class CrossEntropy:
         return self._weights(labels).sum()
 
     def total(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return (self._losses(logits, labels) * self._weights(labels)).sum()
+        return _cross_entropy(logits, labels, self._weights(labels)).sum()
 
     def _weights(self, labels: Tensor) -> Tensor:
         background, water = self.class_weights
         return torch.where(labels != BACKGROUND, water, background) * (labels != UNLABELLED)
-
-    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if logits.shape[1] == 3:
-            return functional.cross_entropy(logits, _classes(labels), reduction="none")
-        return functional.binary_cross_entropy_with_logits(
-            water_margin(logits), (labels != BACKGROUND).float(), reduction="none"
-        )
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,11 @@ class Focal(CrossEntropy):
 
     gamma: float = 2.0
 
-    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = super()._losses(logits, labels)
+    def total(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = _cross_entropy(logits, labels)
         # Below a gamma of 1, the power has no finite gradient at 0.
-        return losses * (-torch.expm1(-losses)).clamp(min=1e-12) ** self.gamma
+        doubt = (-torch.expm1(-losses)).clamp(min=1e-12)
+        return (losses * doubt**self.gamma * self._weights(labels)).sum()
 
 
 @dataclass(frozen=True)

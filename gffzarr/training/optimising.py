@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,9 +28,14 @@ def _classes(module: Any, base: type) -> dict[str, type]:
     }
 
 
-def _offered(factory: Any, **values: Any) -> dict[str, Any]:
-    """Those of the values that the factory takes by name, and that a `partial` has not fixed."""
-    takes = inspect.signature(factory).parameters
+def _offered(factory: Any, or_any: bool = False, **values: Any) -> dict[str, Any]:
+    """Those of the values that the factory takes by name, and that a `partial` has not fixed.
+
+    With `or_any`, a factory that takes any keyword takes them all.
+    """
+    takes: Collection[str] = inspect.signature(factory).parameters
+    if or_any and inspect.getfullargspec(factory).varkw:
+        takes = values
     fixed = factory.keywords if isinstance(factory, partial) else ()
     return {name: value for name, value in values.items() if name in takes and name not in fixed}
 
@@ -41,7 +46,7 @@ def make_optimiser(model: nn.Module, settings: Settings, device: torch.device) -
     if factory in (torch.optim.LBFGS, torch.optim.SparseAdam):
         raise InputError(f"{factory.__name__} cannot train from one dense gradient a step.")
     shared = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
-    options = _offered(factory, **shared)
+    options = _offered(factory, True, **shared)
     for name, setting in (("lr", "learning_rate"), ("weight_decay", "weight_decay")):
         if name not in options and getattr(settings, setting) != getattr(Settings(), setting):
             raise InputError(f"The optimizer takes no {name}, so leave out the setting {setting}.")

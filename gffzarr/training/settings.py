@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from gffzarr import models
-from gffzarr.errors import InputError, check_known
+from gffzarr.errors import InputError, check_known, redact
 from gffzarr.io import read_yaml
 from gffzarr.models import build_sized, scales_of
 from gffzarr.schema import DEFAULT_INPUTS, PARTITIONS, SampleSpec
@@ -57,10 +57,16 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _place(run: Any) -> Any:
+    return run.storage.url if hasattr(run, "storage") else run
+
+
 Positive = Annotated[float, Field(gt=0)]
 Precision = Literal["auto", "float32", "bfloat16"]
 # A name, an import path or an object. An object is recorded by its description.
 Choice = Annotated[str | Callable[..., Any], PlainSerializer(describe_choice)]
+# A run or its place. A password in its URL is not recorded.
+RunPlace = Annotated[str, BeforeValidator(_place), PlainSerializer(redact)]
 Options = Annotated[dict[str, JsonValue], BeforeValidator(_plain)]
 
 
@@ -74,7 +80,7 @@ class Settings(BaseModel):
 
     model: str = "utae"
     sizes: dict[str, JsonValue] = {}
-    init_from: str | None = None
+    init_from: RunPlace | None = None
 
     inputs: tuple[str, ...] = DEFAULT_INPUTS
     bands: dict[str, tuple[str, ...]] = {}

@@ -155,6 +155,7 @@ def rates(**settings):
     [
         ({}, [1, 1, 0.8, 0.8]),
         ({"scheduler": "constant"}, [1, 1, 1, 1]),
+        ({"optimizer": lambda weights, **all: torch.optim.SGD(weights, **all)}, [1, 1, 0.8, 0.8]),
         ({"scheduler": "cosine", "scheduler_options": {"warmup": 0.25}}, [0.5, 1, 0.75, 0.25]),
         ({"scheduler": "CosineAnnealingLR"}, [1, 1, 0.5, 0.5]),
         (
@@ -243,7 +244,7 @@ def test_fine_tuning_starts_where_the_run_ended_and_outlives_it(store, parent, t
 )
 def test_fine_tuning_that_would_mislead_is_refused(store, parent, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
-        train(store, tmp_path / "run", settings, init_from=parent.storage.url)
+        train(store, tmp_path / "run", settings, init_from=parent)
     assert not (tmp_path / "run").exists()
 
 
@@ -259,6 +260,8 @@ def test_fine_tuning_imports_a_model_only_when_it_is_named(store, own):
 def test_a_factory_that_gives_a_trained_model_is_sent_to_init_from(store, parent, own):
     with pytest.raises(InputError, match=r"normalise twice.*init_from"):
         train(store, "run", QUICK, model="own:trained", sizes={"run": parent.storage.url})
+    with pytest.raises(InputError, match="normalise twice"):
+        gffzarr.models.build("own:trained", None, store.statistics(), run=parent.storage.url)
 
 
 def test_a_run_without_block_tiles_goes_on_shuffling_single_tiles(store, tmp_path):

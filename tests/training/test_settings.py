@@ -67,6 +67,11 @@ def test_a_recipe_is_found_by_name_unless_a_file_has_that_name(tmp_path, monkeyp
         Settings.load("recomended")
 
 
+def test_a_password_in_init_from_is_used_and_not_recorded():
+    settings = Settings.load(Settings.load(init_from="http://me:secret@127.0.0.1/run"))
+    assert "secret" in settings.init_from and "secret" not in settings.model_dump_json()
+
+
 def test_every_setting_is_documented():
     manual = (ROOT / "docs" / "training.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in manual] == []
