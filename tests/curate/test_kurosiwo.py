@@ -72,3 +72,19 @@ def test_damage_is_named_and_spares_the_other_rois(tmp_path):
         import_kurosiwo(folder, tmp_path / "store")
     with pytest.raises(InputError, match="holds no Kuro Siwo tile"):
         import_kurosiwo(tmp_path / "store", tmp_path / "other")
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_recipe_and_an_import_never_overwrite_each_other(tmp_path, replace):
+    write_kurosiwo(tmp_path / "ks", [(0, 0)])
+    import_kurosiwo(tmp_path / "ks", tmp_path / "imported")
+    before = gffzarr.open(tmp_path / "imported").commit
+    recipe = {"id": ROI, "bbox": [LON, LAT - 0.01, LON + 0.01, LAT], "date": "2020-10-14"}
+    with provider_site(tmp_path / "site") as site, pytest.raises(InputError, match="Kuro Siwo"):
+        recipe |= {"layers": ["dem"], "sources": site.sources(), "cache": tmp_path / "cache"}
+        gffzarr.build.build(recipe, tmp_path / "imported", replace=replace)
+    assert gffzarr.open(tmp_path / "imported").commit == before
+    before = store_of(tmp_path / "built", [plan(ROI, LON, LAT)]).commit
+    report = import_kurosiwo(tmp_path / "ks", tmp_path / "built", replace=replace)
+    assert "built from a recipe" in report.failed[ROI]
+    assert gffzarr.open(tmp_path / "built").commit == before
