@@ -80,7 +80,7 @@ def header(
     """All that comes before the blocks. Its length does not depend on their offsets or sizes."""
     directories = []
     for level, image in enumerate(images):
-        own = {
+        own: dict[int, Tag] = {
             _Code.SUBFILE_TYPE: _numbers(_LONG, level > 0),
             _Code.HEIGHT: _numbers(_LONG, image.shape_yx[0]),
             _Code.WIDTH: _numbers(_LONG, image.shape_yx[1]),
