@@ -1,7 +1,7 @@
 """A 100 km × 100 km ROI from loopback providers: time by source, and a worker's peak memory.
 
 The peer makes the same fine layers from the same servers with GDAL's `WarpedVRT` and zarr-python.
-It does not harmonise the radar, so `gffzarr_raw_s1_seconds` is the figure to compare with its.
+It does not harmonise the radar, as gffzarr does except in `gffzarr_raw_s1_seconds`.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import cv2
 import numpy as np
 import rasterio
 import zarr
@@ -25,9 +26,27 @@ from gffzarr.build.tiling import grid_over
 from gffzarr.geo.area import KM_PER_DEGREE
 from gffzarr.schema import DEFAULT_INPUTS, LAYERS, SHARD, TILE
 from gffzarr.sources.radar import planetary
+from gffzarr.sources.radar.speckle import lee_sigma
 from tests.support import climate, providers
 
 PASS = "2022-08-05T16:30"
+
+
+def add_speckle(path: Path, rng: np.random.Generator) -> None:
+    """Give smooth radar the grain of real Sentinel-1, which takes longer to inflate and to filter.
+
+    As on the chips of `benchmarks.mapper`, pixels stray about 2.5 dB from their surroundings,
+    neighbours correlate by 0.6 to 0.7, and one 7×7 window in six holds a value out of sigma range.
+    """
+    grainy = path.with_suffix(".part")
+    with rasterio.open(path) as file, rasterio.open(grainy, "w", **file.profile, zlevel=1) as out:
+        for _, window in file.block_windows(1):
+            mean = file.read(1, window=window, masked=True)
+            speckle = cv2.blur(rng.standard_gamma(1.1, mean.shape, "f4") / 1.1, (2, 2))
+            fields = rng.standard_normal([side // 6 + 1 for side in mean.shape], "f4")
+            texture = 10 ** (0.3 * cv2.resize(fields, mean.shape[::-1]))
+            out.write((mean * speckle * texture).filled(file.nodata), 1, window=window)
+    grainy.replace(path)
 
 
 def publish(site: providers.Providers, bounds: tuple[float, ...]) -> None:
@@ -35,7 +54,9 @@ def publish(site: providers.Providers, bounds: tuple[float, ...]) -> None:
     listing = site.folder / "items.json"
     if not listing.exists():
         site.publish_static(bounds, dem_margin=1.0)
-        site.publish_pass(PASS, bounds)
+        site.publish_pass(PASS, bounds, looks=0)
+        for seed, path in enumerate(sorted(site.folder.glob("rtc/*/*.tif"))):
+            add_speckle(path, np.random.default_rng(seed))
         listing.write_text(json.dumps(site.items).replace(site.url, "SITE"))
     site.items = json.loads(listing.read_text().replace("SITE", site.url))
 
@@ -91,6 +112,10 @@ def peer(site: providers.Providers, recipe: Recipe, name: str, out: Path, thread
         list(pool.map(write, grid.extent.blocks(SHARD)))
 
 
+def _warm_up() -> None:
+    lee_sigma(np.ones((7, 7), np.float32))
+
+
 def _peak_mb() -> int:
     """Linux only. `ru_maxrss` would count the parent's memory at the time of the fork."""
     return round(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
@@ -101,6 +126,7 @@ def main() -> None:
     parser.add_argument("--km", type=int, default=100)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--radar-only", action="store_true")
     options = parser.parse_args()
     height = options.km / KM_PER_DEGREE
     bounds = 89.6, 23.6, 89.6 + height / float(np.cos(np.radians(23.6 + height / 2))), 23.6 + height
@@ -114,7 +140,7 @@ def main() -> None:
             dashboard_address=None,
         ) as client,
         TemporaryDirectory() as scratch,
-        providers.provider_site(common.DATA / f"providers-{options.km}km") as site,
+        providers.provider_site(common.DATA / f"providers-{options.km}km-speckled") as site,
         climate.climate_service() as service,
     ):
         publish(site, bounds)
@@ -122,6 +148,9 @@ def main() -> None:
         sources = site.sources() | service.settings()
         values = {"bbox": bounds, "date": "2022-08-17", "cache": f"{scratch}/cache"}
         layers = [*DEFAULT_INPUTS, "worldcover", "glofas", "jrc_water"]
+        layers = ["s1"] if options.radar_only else layers
+        # Loading the compiled speckle filter is start-up, like the worker's imports.
+        client.run(_warm_up)
         # Each build adds one layer to the cube, so each time includes the search for radar.
         for count, name in enumerate(layers, 1):
             recipe, site.sent = values | {"layers": layers[:count], "sources": sources}, 0
@@ -139,7 +168,7 @@ def main() -> None:
             with common.stopwatch() as timing:
                 build(recipe, f"{scratch}/raw")
             figures["gffzarr_raw_s1_seconds"] = round(timing.seconds, 1)
-            for name in ("s1", "dem", "hand", "worldcover"):
+            for name in (name for name in layers if name in ("s1", "dem", "hand", "worldcover")):
                 with common.stopwatch() as timing:
                     peer(site, Recipe.load(recipe), name, Path(scratch, "peer"), options.threads)
                 figures[f"peer_{name}_seconds"] = round(timing.seconds, 1)

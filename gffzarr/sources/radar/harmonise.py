@@ -11,9 +11,7 @@ import shapely
 from pyproj import Proj
 from shapely.geometry.base import BaseGeometry
 
-from gffzarr.geo import serial_opencv
 from gffzarr.grid import Grid, Window
-from gffzarr.sources.radar.speckle import lee_sigma
 from gffzarr.store import FineSource
 
 # The interferometric wide swath, on the ellipsoid.
@@ -66,9 +64,13 @@ class Harmonised:
     despeckle: bool = True
 
     def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
-        # Columns narrow towards the poles, and the filter's window is 50 m on the ground.
+        # Not at the top, where commands that filter nothing would wait for Numba to load.
+        from gffzarr.sources.radar.speckle import REACH, lee_sigma
+
+        # Columns narrow towards the poles, and the filter's window is 70 m on the ground.
         latitude = grid.north - grid.height * grid.y_step / 2
-        rows, cols = (2, round(2 / math.cos(math.radians(latitude)))) if self.despeckle else (0, 0)
+        rows = REACH if self.despeckle else 0
+        cols = round(rows / math.cos(math.radians(latitude)))
         grown = [
             Window(w.row - rows, w.col - cols, w.height + 2 * rows, w.width + 2 * cols)
             for w in windows
@@ -76,8 +78,7 @@ class Harmonised:
         with closing(self.source(grid, grown)) as stream:
             for window, values in zip(windows, stream, strict=True):
                 if self.despeckle:
-                    with serial_opencv():
-                        values = lee_sigma(values, (rows, cols))
+                    values = lee_sigma(values, cols)
                 values *= self._cosine(grid, window)
                 yield values
 

@@ -36,8 +36,7 @@
     <parameters>
       <filter>Lee Sigma</filter>
       <sigmaStr>0.9</sigmaStr>
-      <filterSizeX>5</filterSizeX>
-      <filterSizeY>5</filterSizeY>
+      <windowSize>7x7</windowSize>
     </parameters>
   </node>
   <node id="geocode">

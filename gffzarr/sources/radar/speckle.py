@@ -1,108 +1,81 @@
-"""The Lee Sigma speckle filter, as the release's radar had it."""
+"""The Lee Sigma speckle filter, as the release's radar had it.
 
-from typing import Any
+Each pixel averages its own selection of 49 neighbours, which array operations can only do in
+hundreds of passes over the image. So Numba compiles the loops, once, and keeps the result on disk.
+"""
 
-import cv2
+from contextlib import suppress
+
+import numba
 import numpy as np
 
+# Rows on each side of a pixel in SNAP's window, which is 7×7 by default.
+REACH = 3
 # Lee and others (2009), for one look and a sigma of 0.9, which is how the release was filtered:
-# the range of intensities that is averaged, and the speckle's deviation within that range.
-_LOW, _HIGH, _DEVIATION = 0.084, 3.941, 0.8191
-# A strip stays in the processor's cache, yet each call on it is long enough to share the GIL.
-_STRIP_PIXELS = 2**17
+# the range of intensities that is averaged, and the speckle's variance within that range.
+_LOW, _HIGH, _VARIANCE = np.float32(0.084), np.float32(3.941), np.float32(0.8191**2)
+_ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-20)
 
 
-def lee_sigma(image: np.ndarray, reach: tuple[int, int] = (2, 2)) -> np.ndarray:
-    """Filtered float32 intensities, [..., y, x], less `reach` rows and columns on each side.
+def lee_sigma(image: np.ndarray, cols: int = REACH) -> np.ndarray:
+    """Filtered float32 intensities, [..., y, x], less `REACH` rows and `cols` columns on each side.
 
     NaN neither counts nor changes. SNAP also spares clusters of the brightest 2% of each of its
     tiles, which would make a pixel's value depend on the tiling; that is left out.
     """
-    (rows, cols), (height, width) = reach, image.shape[-2:]
-    out = np.empty((*image.shape[:-2], height - 2 * rows, width - 2 * cols), np.float32)
-    step = min(max(_STRIP_PIXELS // width, 8 * rows), height - 2 * rows)
-    room = np.empty((7, step + 2 * rows, width), np.float32)
-    for band in np.ndindex(image.shape[:-2]):
-        for top in range(0, height - 2 * rows, step):
-            strip = np.ascontiguousarray(image[band][top : top + step + 2 * rows])
-            filtered = _filtered(strip, reach, room[:, : len(strip)])
-            out[band][top : top + step] = filtered[rows:-rows, cols:-cols]
+    *bands, height, width = image.shape
+    out = np.empty((*bands, height - 2 * REACH, width - 2 * cols), np.float32)
+    for band in np.ndindex(*bands):
+        _filter(np.ascontiguousarray(image[band], np.float32), cols, out[band])
     return out
 
 
-def _filtered(strip: np.ndarray, reach: tuple[int, int], room: np.ndarray) -> np.ndarray:
-    """In `room`, since fresh memory costs more than the arithmetic. The rim is not meaningful.
-
-    Most windows lie wholly within their range, and a box filter gives their means.
-    """
-    filled, squared, mean, square, low, high, spare = room
-    absent = np.isnan(strip)
-    present = (~absent).astype(np.float32) if absent.any() else None
-    np.fmax(strip, 0, out=filled)
-    np.square(filled, out=squared)
-
-    def box_means(rows: int, cols: int) -> None:
-        down, across = np.ones(2 * rows + 1, np.float32), np.ones(2 * cols + 1, np.float32)
-        count: Any = np.float32(len(down) * len(across))
-        if present is not None:
-            count = np.maximum(cv2.sepFilter2D(present, -1, across, down, spare), 1, out=spare)
-        for values, means in ((filled, mean), (squared, square)):
-            np.divide(cv2.sepFilter2D(values, -1, across, down, means), count, out=means)
-
-    box_means(1, 1)
-    prior = _shrink(strip, mean, square, 1.0, spare, high)
-    np.multiply(prior, _LOW, out=low)
-    high *= _HIGH
-    box_means(*reach)
-    window = np.ones((2 * reach[0] + 1, 2 * reach[1] + 1), np.uint8)
-    mixed = cv2.erode(filled, window, spare) < low
-    mixed |= cv2.dilate(filled, window, spare) > high
-    _mend_means(strip, reach, mixed, (low, high), (mean, square))
-    return _shrink(strip, mean, square, _DEVIATION**2, spare, high)
+@numba.njit(inline="always", error_model="numpy")
+def _estimate(pixel: float, count: float, total: float, squares: float, noise: float) -> float:
+    """The least-squares estimate of intensity under multiplicative noise of this variance."""
+    mean = total / count
+    variance = max(squares / count - mean * mean, _TINY)
+    signal = max(variance - mean * mean * noise, _ZERO) / (_ONE + noise)
+    return mean + signal / variance * (pixel - mean) if count else pixel
 
 
-def _mend_means(
-    strip: np.ndarray,
-    reach: tuple[int, int],
-    mixed: np.ndarray,
-    limits: tuple[np.ndarray, np.ndarray],
-    means: tuple[np.ndarray, np.ndarray],
-) -> None:
-    """Where `mixed`, average the values within `limits` alone; with none, the pixel itself."""
-    (rows, cols), width = reach, strip.shape[1]
-    first = rows * width + cols
-    places = np.flatnonzero(mixed.ravel()[first:-first])
-    offsets = np.add.outer(np.arange(2 * rows + 1) * width, np.arange(2 * cols + 1)).ravel()
-    values = np.stack([strip.ravel()[offset:].take(places) for offset in offsets])
-    low, high, pixel = (plane.take(places + first) for plane in (*limits, strip))
-    inside = (values >= low) & (values <= high)
-    count = inside.sum(axis=0, dtype=np.uint8)
-    np.fmax(values, 0, out=values)
-    values *= inside
-    for power, plane in enumerate(means, 1):
-        total = np.sum(values**power, axis=0)
-        plane.put(places + first, np.where(count, total / np.maximum(count, 1), pixel**power))
+@numba.njit(nogil=True, error_model="numpy")
+def _filter(image: np.ndarray, cols: int, out: np.ndarray) -> None:
+    """Every inner loop runs along a row with no branch, so that it compiles to vector code."""
+    width = out.shape[1]
+    prior, count, total, squares = [np.empty(width, np.float32) for _ in range(4)]
+    for y in range(len(out)):
+        near = image[y + REACH - 1 : y + REACH + 2]
+        # An unsigned index spares the test for a negative one.
+        left, middle = np.uint64(cols - 1), np.uint64(cols)
+        for x in range(np.uint64(width)):
+            n, first, second = _ZERO, _ZERO, _ZERO
+            for row in range(3):
+                for col in range(np.uint64(3)):
+                    value = near[row, left + x + col]
+                    kept = value if value >= 0 else _ZERO
+                    n += _ONE if value >= 0 else _ZERO
+                    first += kept
+                    second += kept * kept
+            prior[x] = _estimate(near[1, middle + x], n, first, second, _ONE)
+        count[:], total[:], squares[:] = 0, 0, 0
+        window = image[y : y + 2 * REACH + 1]
+        for col in range(np.uint64(2 * cols + 1)):
+            for x in range(np.uint64(width)):
+                low, high = _LOW * prior[x], _HIGH * prior[x]
+                n, first, second = count[x], total[x], squares[x]
+                for row in range(2 * REACH + 1):
+                    value = window[row, x + col]
+                    inside = (value >= low) & (value <= high)
+                    kept = value if inside else _ZERO
+                    n += _ONE if inside else _ZERO
+                    first += kept
+                    second += kept * kept
+                count[x], total[x], squares[x] = n, first, second
+        for x in range(np.uint64(width)):
+            out[y, x] = _estimate(near[1, middle + x], count[x], total[x], squares[x], _VARIANCE)
 
 
-def _shrink(
-    pixel: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
-    noise: float,
-    spare: np.ndarray,
-    out: np.ndarray,
-) -> np.ndarray:
-    """The least-squares estimate of intensity under multiplicative noise of this variance.
-
-    `square`, the mean square, is overwritten.
-    """
-    np.square(mean, out=spare)
-    variance = np.maximum(np.subtract(square, spare, out=square), 1e-20, out=square)
-    spare *= noise
-    signal = np.maximum(np.subtract(variance, spare, out=spare), 0, out=spare)
-    variance *= 1 + noise
-    signal /= variance
-    np.subtract(pixel, mean, out=out)
-    out *= signal
-    out += mean
-    return out
+# Numba refuses if it has no folder that it may write, and then each process compiles for itself.
+with suppress(RuntimeError):
+    _filter.enable_caching()

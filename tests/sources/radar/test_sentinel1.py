@@ -97,10 +97,9 @@ def test_incidence_grows_to_the_right_of_the_track(direction, west_is_near):
 
 
 @pytest.mark.parametrize("levels", [[0.005, 0.1, 3], [0.1] * 50 + [0, 3]])
-@pytest.mark.parametrize("cols", [2, 3])
-def test_the_filter_equals_its_definition(levels, cols, monkeypatch):
-    monkeypatch.setattr(speckle, "_STRIP_PIXELS", 1)
-    rng, shape = np.random.default_rng(0), (24, 20 + 2 * cols)
+@pytest.mark.parametrize("cols", [3, 5])
+def test_the_filter_equals_its_definition(levels, cols):
+    rng, shape = np.random.default_rng(0), (26, 20 + 2 * cols)
     image = (rng.gamma(4.4, 1 / 4.4, shape) * rng.choice(levels, shape)).astype("f4")
     image[5:7, 5:12] = np.nan
 
@@ -110,13 +109,13 @@ def test_the_filter_equals_its_definition(levels, cols, monkeypatch):
 
     expected = np.full((20, 20), np.nan)
     for place in np.ndindex(20, 20):
-        window = sliding_window_view(image.astype("f8"), (5, 2 * cols + 1))[place]
-        if not np.isnan(pixel := window[2, cols]):
-            middle = window[1:4, cols - 1 : cols + 2]
+        window = sliding_window_view(image.astype("f8"), (7, 2 * cols + 1))[place]
+        if not np.isnan(pixel := window[3, cols]):
+            middle = window[2:5, cols - 1 : cols + 2]
             prior = shrunk(middle[~np.isnan(middle)], pixel, 1)
             kept = window[(window >= 0.084 * prior) & (window <= 3.941 * prior)]
             expected[place] = shrunk(kept, pixel, 0.8191**2) if kept.size else pixel
-    np.testing.assert_allclose(speckle.lee_sigma(image, (2, cols)), expected, rtol=1e-4)
+    np.testing.assert_allclose(speckle.lee_sigma(image, cols), expected, rtol=1e-4)
 
 
 def test_harmonised_radar_is_smooth_sigma0_and_raw_radar_is_named(site, tmp_path):
