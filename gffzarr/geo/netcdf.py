@@ -15,8 +15,12 @@ import numpy as np
 from gffzarr.errors import InputError
 from gffzarr.io import NETCDF_LOCK
 
-_AXES = {"latitude": ("latitude", "lat"), "longitude": ("longitude", "lon")}
-_SECONDS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1, "nanosecond": 1e-9}
+# An axis is known by its name, or by its unit.
+_AXES = {
+    "latitude": ("latitude", "lat", "degrees_north", "degree_north"),
+    "longitude": ("longitude", "lon", "degrees_east", "degree_east"),
+}
+_SECONDS = {"day": 86400, "hour": 3600, "h": 3600, "minute": 60, "second": 1, "nanosecond": 1e-9}
 _DAMAGED = "its NetCDF is damaged or cut short. Download it again"
 
 
@@ -54,7 +58,10 @@ class NetCDF:
         self._axes = []
         for axis, names in _AXES.items():
             found = [
-                name for name in names if name in self.variables and self.dims(name) == (name,)
+                name
+                for name in dataset.dimensions
+                if name in self.variables and self.dims(name) == (name,)
+                if name.lower() in names or str(self.attributes(name).get("units")) in names
             ]
             if not found:
                 raise InputError(f"it has no {axis} axis. Save it on a latitude-longitude grid")
@@ -70,7 +77,21 @@ class NetCDF:
 
     def times(self, name: str) -> np.ndarray:
         """A variable of dates as datetime64, or one of durations as timedelta64."""
-        about, numbers = self.attributes(name), np.ma.masked_invalid(self.variables[name][...])
+        return self._decoded(name, self.attributes(name))
+
+    def time_bounds(self, name: str) -> np.ndarray | None:
+        """The two ends of each of a variable's `times`, along a last axis, if the file has them."""
+        about = self.attributes(name)
+        for key in (about.get("bounds"), f"{name}_bnds", f"{name}_bounds"):
+            if key in self.variables and self.variables[key].size == 2 * self.variables[name].size:
+                ends = self._decoded(key, about | self.attributes(key))
+                if self.dims(key)[1:] == self.dims(name):
+                    ends = np.moveaxis(ends, 0, -1)
+                return np.sort(ends.reshape(*self.variables[name].shape, 2))
+        return None
+
+    def _decoded(self, name: str, about: Mapping[str, Any]) -> np.ndarray:
+        numbers = np.ma.masked_invalid(self.variables[name][...])
         units, known = str(about.get("units", "")), ~np.ma.getmaskarray(numbers)
         if seconds := _SECONDS.get(units.removesuffix("s")):
             lengths = np.ma.filled(numbers.astype(float), np.nan)

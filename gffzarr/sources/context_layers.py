@@ -1,32 +1,43 @@
-"""The weather, river and basin layers of a new ROI: their settings, and one source for all four."""
+"""The weather, river and basin layers of a new ROI: one source for all four."""
 
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from gffzarr.errors import InputError, check_known
 from gffzarr.grid import LONLAT, Bounds, Grid
 from gffzarr.io import Location, cache_folder
 from gffzarr.schema import LAYERS
-from gffzarr.sources.forcing import arco, cds, glofas
-from gffzarr.sources.forcing.cube import DailyCube
+from gffzarr.sources.forcing.daily_source import LOCAL, OFFLINE, DailySource
 from gffzarr.sources.forcing.files import expand
 from gffzarr.sources.forcing.outlook import MEMBERS as MEMBERS
 from gffzarr.sources.forcing.outlook import DailyContext as DailyContext
 from gffzarr.sources.forcing.outlook import Origin as Origin
 from gffzarr.sources.forcing.outlook import Outlook as Outlook
+from gffzarr.sources.settings import ContextSettings as ContextSettings
+from gffzarr.sources.settings import DailySettings as DailySettings
+from gffzarr.sources.settings import Era5LandSettings as Era5LandSettings
+from gffzarr.sources.settings import Era5Settings as Era5Settings
+from gffzarr.sources.settings import Files as Files
+from gffzarr.sources.settings import GlofasSettings as GlofasSettings
+from gffzarr.sources.settings import HydroAtlasSettings as HydroAtlasSettings
+from gffzarr.sources.settings import Url as Url
 from gffzarr.sources.terrain import hydroatlas
 from gffzarr.store import Context
 
 MAX_DAYS = 366
 MAX_SQUARE_DEGREES = 200
 # These say nothing while they are None, so a recipe's digest leaves them out then.
-OPTIONAL_SETTINGS = ("accumulation", "lag_days", "forecast_provider", "forecast_run")
+OPTIONAL_SETTINGS = (
+    "accumulation",
+    "lag_days",
+    "forecast_provider",
+    "forecast_accumulation",
+    "forecast_run",
+)
 # The release's grids: the step, and one cell's centre.
 _LATTICES = {
     "era5": (0.1, 0.0),
@@ -34,64 +45,6 @@ _LATTICES = {
     "glofas": (0.05, 0.025),
     "hydroatlas": (0.05, 0.025),
 }
-
-
-def _plain_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("it must be an http or https address")
-    if parts.query or "@" in parts.netloc:
-        raise ValueError("it must hold no password or query; keys belong in the environment")
-    return url.rstrip("/")
-
-
-def _listed(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str | Path) else value
-
-
-Url = Annotated[str, AfterValidator(_plain_url)]
-Files = Annotated[tuple[Path, ...], BeforeValidator(_listed)]
-
-
-class ContextSettings(BaseModel):
-    """`files` (paths, folders or patterns) replace the provider; `url` replaces its address."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-    provider: str
-    url: Url | None = None
-    files: Files = ()
-
-    def relative_to(self, folder: Path) -> Self:
-        """With relative paths taken from `folder`, such as a recipe's."""
-        paths = {key: value for key, value in self if key.endswith("files")}
-        moved = {key: tuple(folder / p.expanduser() for p in ps) for key, ps in paths.items()}
-        return self.model_copy(update=moved)
-
-
-class DailySettings(ContextSettings):
-    """`forecast_files` supply each day of each band that the reanalysis lacks."""
-
-    forecast_files: Files = ()
-    forecast_provider: Literal["ifs", "none"] | None = None
-    lag_days: int | None = None
-
-
-class Era5Settings(DailySettings):
-    provider: Literal["cds", "arco"] = "cds"
-
-
-class Era5LandSettings(DailySettings):
-    provider: Literal["cds"] = "cds"
-
-
-class GlofasSettings(DailySettings):
-    provider: Literal["ewds"] = "ewds"
-    system_version: str = "version_4_0"
-
-
-class HydroAtlasSettings(ContextSettings):
-    provider: Literal["figshare"] = "figshare"
 
 
 SETTINGS: Mapping[str, type[ContextSettings]] = {
@@ -118,7 +71,7 @@ class ContextSource:
 
     `bounds` is west, south, east, north in degrees and must include the reach of the context
     windows; east may pass 180. `bands` defaults to every band. HydroATLAS ignores `days`, and
-    keeps every attribute that it finds.
+    keeps every attribute that it finds. An `outlook` asks for the weather of a forecast.
     """
 
     def __init__(
@@ -147,55 +100,55 @@ class ContextSource:
             raise InputError(f"{name} takes 1 to {MAX_DAYS} days, not {len(self.days)}.")
         wanted = bands or LAYERS[name].model_bands
         self.bands = tuple(band for band in LAYERS[name].bands if band in wanted)
-        self.files, self.outlook = expand(settings.files), outlook or Outlook()
-        self.forecast_files = expand(getattr(settings, "forecast_files", ()))
         self.cache = Path(cache or cache_folder()).absolute()
+        self._offline = outlook is not None and outlook.offline
+        self._daily = None
+        if isinstance(settings, DailySettings):
+            job = self.grid, self.days, self.bands, self.cache
+            self._daily = DailySource(name, settings, *job, outlook)
+            self.files, self.forecast_files = self._daily.files, self._daily.forecast_files
+        else:
+            self.files, self.forecast_files = expand(map(_basins_in, settings.files)), []
 
     @property
-    def _provider(self) -> cds.DataStore | arco.Arco | hydroatlas.Figshare:
-        settings, job = self.settings, (self.grid, self.days, self.bands, self.cache)
-        if isinstance(settings, HydroAtlasSettings):
-            return hydroatlas.Figshare(settings.url, self.cache)
-        if isinstance(settings, GlofasSettings):
-            return glofas.Ewds(settings.url, settings.system_version, *job)
-        if settings.provider == "arco":
-            return arco.Arco(settings.url, *job)
-        return cds.Cds(settings.url, self.name, *job)
+    def _figshare(self) -> hydroatlas.Figshare:
+        return hydroatlas.Figshare(self.settings.url, self.cache)
 
     def describe(self) -> list[str]:
         """What would be read and fetched, a line each."""
-        lines = [f"read {path}" for path in self.files] or self._provider.describe()
-        lines += [f"continue with {path}" for path in self.forecast_files]
+        if self._daily:
+            lines = self._daily.describe()
+        else:
+            lines = [f"read {path}" for path in self.files] or self._figshare.describe()
         return [f"{self.name}: {line}" for line in lines]
 
     def lacking_credentials(self) -> list[str]:
         """What the user must set up first. Nothing, if all that is needed is in the cache."""
-        provider = None if self.files else self._provider
-        return provider.lacking_credentials() if isinstance(provider, cds.DataStore) else []
+        if self._daily:
+            return self._daily.lacking()
+        if self._offline and not self.files and not self._figshare.cached:
+            return [f"{self.name} is not in the cache. {OFFLINE}"]
+        return []
 
     @property
     def attributes(self) -> dict[str, str]:
         """Provenance for the store: files by name alone, and no address."""
         names = {"source_files": self.files, "forecast_files": self.forecast_files}
         listed = {key: ", ".join(p.name for p in paths) for key, paths in names.items() if paths}
-        return {"source": "local files" if self.files else self._provider.credit, **listed}
+        credit = (self._daily or self._figshare).credit
+        return {"source": LOCAL if self.files else credit, **listed}
 
     def __call__(self) -> Context:
-        provider = self._provider
-        if isinstance(provider, hydroatlas.Figshare):
-            files = self.files or [provider.fetch()]
-            return hydroatlas.rasterise(files, self.grid, self.bands, whole_world=not self.files)
-        cube = DailyCube(self.name, self.grid, self.days, self.bands)
-        if self.files:
-            cube.add(self.files)
-        else:
-            provider.fill(cube)
-        last = self.outlook.last_reanalysis_day(getattr(self.settings, "lag_days", None))
-        cube.forget_after(last)
-        ahead = cube.missing_days()
-        cube.add(self.forecast_files, forecast=True)
-        done = cube.finished()
-        known = Origin("reanalysis", self.attributes["source"])
-        forecast = Origin("forecast", self.attributes.get("forecast_files", ""))
-        origins = {str(day): (forecast if day in ahead else known,) for day in self.days}
-        return DailyContext(done.values, done.grid, done.bands, done.days, origins)
+        """The layer. A daily one is a `DailyContext`."""
+        if self._daily:
+            return self._daily()
+        if needs := self.lacking_credentials():
+            raise InputError(needs[0])
+        files = self.files or [self._figshare.fetch()]
+        return hydroatlas.rasterise(files, self.grid, self.bands, whole_world=not self.files)
+
+
+def _basins_in(path: Path) -> Path:
+    """In a folder that `export` wrote, the basins are one file of several."""
+    exported = path / "hydroatlas.tif"
+    return exported if exported.is_file() else path

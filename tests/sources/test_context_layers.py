@@ -232,7 +232,7 @@ def test_arco_gives_the_same_cube_as_the_cds_and_a_hole_is_not_cached(source, se
     arco = source("era5", bounds, DAYS[:1], bands, provider="arco", url=url)
     chunk = "arco/total_precipitation/30.0.0"
     service.faults[chunk] = [403]
-    with pytest.raises(Refused, match=r"30\.0\.0 is refused"):
+    with pytest.raises(Refused, match=r"30\.0\.0 .*refused"):
         arco()
     for key in (chunk, "arco/.zmetadata"):
         service.faults[key], policy.patience = [503] * 999, 0.1

@@ -1,4 +1,4 @@
-"""Invented weather, rivers and basins, and a loopback CDS, EWDS, ARCO and figshare to serve them.
+"""Invented weather, rivers and basins, and a loopback CDS, EWDS, ARCO, IFS and figshare.
 
 with climate_service() as service:        # the key is KEY, in CDSAPI_KEY
     service.publish_basins(bounds)
@@ -21,6 +21,7 @@ import xarray as xr
 
 from gffzarr.hydroatlas_bands import ALL_BANDS
 from gffzarr.io.hdf5 import NETCDF_LOCK
+from tests.support.ifs import IfsArchive
 from tests.support.web import Site, _Handler, zipped
 
 KEY = "00000000-dummy-token-0000"
@@ -156,6 +157,7 @@ class ClimateService(Site):
         self.submitted, self.post_faults, self.download_faults, self.job_errors = [], [], [], []
         self.jobs, self.lock = {}, threading.Lock()
         self.cap, self.rejects_later, self.refused = 3, True, 0
+        self.ifs = IfsArchive(self, truth, running)
 
     def queued(self, name=None):
         """The ids of the jobs in the queue, oldest first."""
@@ -172,7 +174,8 @@ class ClimateService(Site):
         return job_id
 
     def settings(self):
-        daily = {name: {"url": self.api} for name in ("era5", "era5_land", "glofas")}
+        weather = {"url": self.api, "forecast_url": self.ifs.url}
+        daily = {"era5": weather, "era5_land": dict(weather), "glofas": {"url": self.api}}
         return {**daily, "hydroatlas": {"url": f"{self.url}/v2/articles/9890531"}}
 
     def publish_basins(self, bounds):
@@ -303,6 +306,7 @@ class _ClimateHandler(_Handler):
     def do_GET(self):
         site, path = self.server, urlsplit(self.path).path
         if not path.startswith("/api/"):
+            site.ifs.prepare(path[1:])
             return super().do_GET()
         if path == "/api/catalogue/v1/messages":
             return self.json(200, {"messages": []})

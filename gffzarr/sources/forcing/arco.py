@@ -41,10 +41,14 @@ class Arco:
         chunks = 24 * sum(not path.exists() for path in self._paths.values())
         return [f"read {chunks} global hourly chunks from {self.url}; {spans(self.days)}"]
 
-    def fill(self, cube: DailyCube) -> None:
-        if todo := {key: path for key, path in self._paths.items() if not path.exists()}:
+    def has_cache(self) -> bool:
+        return any(path.exists() for path in self._paths.values())
+
+    def fill(self, cube: DailyCube, offline: bool = False) -> None:
+        todo = {key: path for key, path in self._paths.items() if not path.exists()}
+        if todo and not offline:
             self._fetch(todo)
-        cube.add([path for path in self._paths.values() if path.exists()], from_provider=True)
+        cube.add([path for path in self._paths.values() if path.exists()], self.credit, "hourly")
 
     def _fetch(self, todo: dict[tuple[str, np.datetime64], Path]) -> None:
         store = zarr_store(Storage(self.url))

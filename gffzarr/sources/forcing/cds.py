@@ -20,7 +20,7 @@ from gffzarr.io import Storage
 from gffzarr.sources.forcing.cds_jobs import JobQueue, Request
 from gffzarr.sources.forcing.cube import DailyCube, centre_bounds
 from gffzarr.sources.forcing.daily import spans
-from gffzarr.sources.forcing.series import DAY
+from gffzarr.sources.forcing.series import DAY, Accumulation
 from gffzarr.sources.forcing.variables import ACCUMULATED, VARIABLES, variables_of
 
 CDS_URL = "https://cds.climate.copernicus.eu/api"
@@ -57,10 +57,20 @@ def areas(grid: Grid, step: float) -> list[list[float]]:
     return [[north, round(near, 6), south, 180.0], [north, -180.0, south, round(far, 6)]]
 
 
+def _key_file() -> Path:
+    return Path(os.environ.get("CDSAPI_RC", "~/.cdsapirc")).expanduser()
+
+
+def has_token() -> bool:
+    """Whether the user has tried to set up a token. One that is wrong is an error, not none."""
+    return bool(os.environ.get("CDSAPI_KEY", "").strip()) or _key_file().is_file()
+
+
 class DataStore(ABC):
     """The CDS or the EWDS, as the provider of one layer. Replies are cached by request."""
 
     credit: str
+    accumulation: Accumulation = "since_midnight"
 
     def __init__(
         self, url: str, grid: Grid, days: np.ndarray, bands: Sequence[str], cache: Path
@@ -87,17 +97,23 @@ class DataStore(ABC):
             return [str(error)]
         return []
 
-    def fill(self, cube: DailyCube) -> None:
-        self._fill(cube, self.requests(self.days))
+    def has_cache(self) -> bool:
+        return any(self._path(request).exists() for request in self.requests(self.days))
 
-    def _fill(self, cube: DailyCube, asked: list[Request]) -> None:
-        cube.add(self._fetch(asked), from_provider=True)
+    def fill(self, cube: DailyCube, offline: bool = False) -> None:
+        self._fill(cube, self.requests(self.days), offline)
+
+    def _fill(self, cube: DailyCube, asked: list[Request], offline: bool) -> None:
+        paths = [p for p in map(self._path, asked) if p.exists()] if offline else self._fetch(asked)
+        cube.add(paths, self.credit, self.accumulation)
+        if offline:
+            return
         missing, expiry = cube.missing_days(), time.time() - SHORT_REPLY_SECONDS
         short = [self._path(r) for r in asked if np.isin(r.days, [missing, missing + DAY]).any()]
         if stale := [path for path in short if path.exists() and path.stat().st_mtime < expiry]:
             for path in stale:
                 path.unlink(missing_ok=True)
-            cube.add(self._fetch(asked), from_provider=True)
+            cube.add(self._fetch(asked), self.credit, self.accumulation)
 
     def _path(self, request: Request) -> Path:
         text = json.dumps([self.url, request.inputs], sort_keys=True)
@@ -107,7 +123,7 @@ class DataStore(ABC):
         """A recipe may come from anyone, so its address alone never decides who gets the key."""
         with needing_extra():
             from cdsapi.api import read_config
-        file = Path(os.environ.get("CDSAPI_RC", "~/.cdsapirc")).expanduser()
+        file = _key_file()
         try:
             saved = read_config(file) if file.is_file() else {}
         except UnicodeError:
@@ -143,6 +159,7 @@ class Cds(DataStore):
         super().__init__(url or CDS_URL, *job)
         self.layer, self.land = layer, layer == "era5_land"
         self.dataset = "reanalysis-era5-land" if self.land else "reanalysis-era5-single-levels"
+        self.accumulation = "since_midnight" if self.land else "hourly"
         self.credit = f"Copernicus Climate Change Service, {self.dataset}"
 
     def requests(self, days: np.ndarray) -> list[Request]:

@@ -52,9 +52,9 @@ class Ewds(DataStore):
             lines.append("request intermediate for days that the consolidated product lacks")
         return lines
 
-    def fill(self, cube: DailyCube) -> None:
-        super().fill(cube)
-        self._fill(cube, self.requests(cube.missing_days(), "intermediate"))
+    def fill(self, cube: DailyCube, offline: bool = False) -> None:
+        super().fill(cube, offline)
+        self._fill(cube, self.requests(cube.missing_days(), "intermediate"), offline)
 
     def _means_no_data(self, request: Request, reply: str) -> bool:
         """This store's form lists the dates that exist, so any other is an invalid choice."""

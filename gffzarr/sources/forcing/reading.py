@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import xarray as xr
@@ -11,10 +11,10 @@ import xarray as xr
 from gffzarr.errors import InputError, check_known, some
 from gffzarr.grid import Bounds
 from gffzarr.io import Location
-from gffzarr.schema import LAYERS
+from gffzarr.schema import LAYERS, tally_impossible
 from gffzarr.sources.forcing.daily import Days, name_gaps, to_daily
-from gffzarr.sources.forcing.files import expand, read_series
-from gffzarr.sources.forcing.series import DAY, Series, Subset
+from gffzarr.sources.forcing.files import expand, read_fields
+from gffzarr.sources.forcing.series import Accumulation, Field, Subset
 from gffzarr.sources.forcing.variables import RULES, variables_of
 
 
@@ -25,6 +25,8 @@ def read_forcing(
     bands: Sequence[str] | None = None,
     days: Iterable[Any] | None = None,
     bounds: Bounds | None = None,
+    accumulation: Accumulation | None = None,
+    member: int | None = None,
 ) -> xr.Dataset:
     """Daily values under GFF's band names and in its units, on the files' own grid.
 
@@ -32,19 +34,27 @@ def read_forcing(
     glofas. The result has the bands that the files can give, on the UTC days that are whole in
     all of them; a warning names what is left out. With `bands` or `days`, lacking one of them is
     an error. `bounds` (west, south, east, north) reads only the cells that enclose an area.
+
+    `accumulation` says what period each amount covers, in files that do not: "hourly",
+    "per_step", "daily", "since_midnight", "since_start" or "buckets". `member` chooses one member
+    of an ensemble.
     """
     check_known("layer", [layer], RULES)
     bands = [bands] if isinstance(bands, str) else bands
     check_known(f"{layer} band", bands or (), LAYERS[layer].bands)
     asked = None if days is None else _as_days(days)
-    if bounds is not None:
-        west, south, east, north = bounds
-        bounds = west, south, east + 360 * (east < west), north
+    check_known("accumulation", [accumulation] if accumulation else [], get_args(Accumulation))
+    bounds = None if bounds is None else _as_bounds(bounds)
     files = expand([paths] if isinstance(paths, str | os.PathLike) else paths)
     label = some((path.name for path in files), 3)
-    selection = Subset(layer, tuple(bands or LAYERS[layer].bands), bounds, asked)
-    series = read_series(files, selection)
-    by_grid = to_daily(series, selection)
+    selection = Subset(
+        layer, tuple(bands or LAYERS[layer].bands), bounds, asked, accumulation, member
+    )
+    fields = read_fields(files, selection)
+    if member and fields and not any(field.member == member for field in fields):
+        raise InputError(f"There is no member {member} in {label}.")
+    with tally_impossible() as impossible:
+        by_grid = to_daily(fields, selection)
     if not by_grid:
         where = "" if bounds is None and days is None else " for that area and those days"
         raise InputError(
@@ -55,7 +65,7 @@ def read_forcing(
         raise InputError(f"The fields of {label} are on different grids. Read each grid apart.")
     [(grid, found)] = by_grid.items()
     kept = [band for band in selection.bands if bands or found.get(band)]
-    period = _period(series, found) if asked is None else asked
+    period = _period(fields, found) if asked is None else asked
     whole = [day for day in period if kept and all(day in found.get(b, ()) for b in kept)]
     gaps = {b: [d for d in period if d not in found.get(b, ())] for b in (*found, *kept)}
     lacking = name_gaps(layer, gaps, found)
@@ -63,9 +73,14 @@ def read_forcing(
         raise InputError(f"{label}: no whole day for {lacking}. Download those days in full.")
     if lacking:
         warnings.warn(f"{label}: left out for want of a whole day: {lacking}.", stacklevel=2)
+    if impossible.count:
+        warnings.warn(f"{label}: {impossible.count:,} impossible values are NaN.", stacklevel=2)
     dims, units = ("time", "latitude", "longitude"), LAYERS[layer].units
     return xr.Dataset(
-        {b: (dims, np.array([found[b][d] for d in whole]), {"units": units[b]}) for b in kept},
+        {
+            b: (dims, np.array([found[b][d].values for d in whole]), {"units": units[b]})
+            for b in kept
+        },
         {
             "time": np.array(whole, "datetime64[ns]"),
             "latitude": ("latitude", grid.y.round(9), {"units": "degrees_north"}),
@@ -84,10 +99,21 @@ def _as_days(days: Iterable[Any]) -> np.ndarray:
     return listed
 
 
-def _period(series: Sequence[Series], found: dict[str, Days]) -> np.ndarray:
+def _as_bounds(bounds: Any) -> Bounds:
+    """East is taken past 180° for an area across it."""
+    try:
+        west, south, east, north = map(float, () if isinstance(bounds, str) else bounds)
+    except (TypeError, ValueError):
+        west = south = east = north = np.nan
+    if not (-90 <= south <= north <= 90 and abs(west) <= 360 and abs(east) <= 360):
+        raise InputError(f"`bounds=` is west, south, east and north in degrees, not {bounds!r}.")
+    return west, south, east + 360 * (east < west), north
+
+
+def _period(fields: Sequence[Field], found: dict[str, Days]) -> np.ndarray:
     """From the first day that the files touch to the last. A closing midnight starts no day."""
     days = [day for band in found.values() for day in band]
-    for one in series:
-        touched = one.valid.astype("datetime64[D]")
-        days += list(touched if not days else touched[touched != one.valid])
-    return np.arange(min(days), max(days) + DAY)
+    ends = np.array([field.end for field in fields])
+    touched = ends.astype("datetime64[D]")
+    days += list(touched[touched != ends] if days else touched)
+    return np.arange(min(days), max(days) + 1)

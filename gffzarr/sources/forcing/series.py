@@ -1,34 +1,53 @@
-"""One variable's fields from one file, and the part of a file that is wanted."""
+"""One field of a weather file, with all that the file says of it, and the part that is wanted."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gffzarr.errors import InputError
 from gffzarr.grid import Bounds, Grid, Window, fit_lonlat
-from gffzarr.sources.forcing.variables import VARIABLES, conversion
 
-HOUR, DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
+HOUR, DAY = np.timedelta64(60, "m"), np.timedelta64(1, "D")
 STAMP = "datetime64[m]"
 MAX_BYTES = 1_000_000_000
 
+# What a value is of its period. A "rate" is an amount per day, and a "point" has no period.
+Method = Literal["point", "sum", "rate", "mean", "min", "max"]
+# The period that each amount covers, for files that do not say.
+Accumulation = Literal["hourly", "per_step", "daily", "since_midnight", "since_start", "buckets"]
 
-class Series(NamedTuple):
-    """`values` is [time, latitude, longitude], in the variable's unit.
 
-    `issued` is each field's forecast start, or NaT. A series that names a `band` is already that
-    band, and `valid` holds its days.
+class Field(NamedTuple):
+    """`values` is [latitude, longitude], in the variable's unit, from `start` to `end`.
+
+    `start` is None for an instant, and for an amount whose period the file leaves open. `run` is
+    when its forecast began. `usual` is how its producer accumulates, if the file shows who that
+    is. `error` is how far packing may have moved a value.
     """
 
     file: str
     variable: str
-    valid: np.ndarray
-    issued: np.ndarray
+    method: Method
+    start: np.datetime64 | None
+    end: np.datetime64
     values: np.ndarray
     grid: Grid
-    band: str | None = None
+    run: np.datetime64 | None = None
+    member: int | None = None
+    usual: Accumulation | None = None
+    error: float = 0.0
+
+
+def midnight(stamp: np.datetime64) -> np.datetime64:
+    """The start of a stamp's day."""
+    return stamp.astype("datetime64[D]").astype(STAMP)
+
+
+def day_ending(stamp: np.datetime64) -> np.datetime64:
+    """The start of the day in which a period ends. Midnight ends the day before it."""
+    return midnight(stamp - np.timedelta64(1, "m"))
 
 
 class Crop(NamedTuple):
@@ -39,20 +58,26 @@ class Crop(NamedTuple):
 
 @dataclass
 class Subset:
-    """What to read. It also counts what is read, to refuse more than memory should hold."""
+    """What to read, and how. It counts what is read, to refuse more than memory should hold."""
 
     layer: str
     bands: tuple[str, ...]
     bounds: Bounds | None = None
     days: np.ndarray | None = None
-    from_provider: bool = False
+    accumulation: Accumulation | None = None
+    member: int | None = None
+    forecast: bool = False
     held_bytes: int = 0
 
-    def wants(self, valid: np.ndarray) -> np.ndarray:
+    def wants(self, ends: np.ndarray) -> np.ndarray:
         """The days' stamps, and the midnight that ends each."""
         if self.days is None:
-            return ~np.isnat(valid)
-        return (valid >= self.days[0]) & (valid <= self.days[-1] + DAY)
+            return ~np.isnat(ends)
+        return (ends >= self.days[0]) & (ends <= self.days[-1] + DAY)
+
+    def wants_member(self, member: int | None) -> bool:
+        """The control, which is member 0, serves for runs and variables that have no ensemble."""
+        return self.member is None or member in (None, 0, self.member)
 
     def crop(self, latitude: np.ndarray, longitude: np.ndarray) -> Crop | None:
         """The cells that enclose the bounds, or None if the file lies elsewhere."""
@@ -79,11 +104,3 @@ class Subset:
                 f"it takes the fields to read past {MAX_BYTES / 1e9:g} GB. Choose a smaller area "
                 "or fewer days (bounds= and days=)"
             )
-
-
-def in_our_unit(values: np.ndarray, variable: str, unit: str) -> np.ndarray:
-    found = conversion(variable, unit)
-    if found is None:
-        raise InputError(f"{variable} is in {unit!r}. Convert it to {VARIABLES[variable].unit}")
-    scale, offset = found
-    return (values if found == (1, 0) else values * scale + offset).astype(np.float32, copy=False)

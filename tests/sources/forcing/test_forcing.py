@@ -63,6 +63,8 @@ def write_grib(path, data, edition=1, start=None):
                     "endStep": int((stamp - issued) / HOUR),
                     "bitsPerValue": 16,
                 }
+                if name == "tp" and edition == 2 and start is None:
+                    keys["stepRange"] = f"{keys['endStep'] - 1}-{keys['endStep']}"
                 for key, value in keys.items():
                     eccodes.codes_set(message, key, value)
                 eccodes.codes_set_values(message, field.ravel().astype(float))
