@@ -157,7 +157,9 @@ def _days(fields: Sequence[Field], statistic: Statistic, selection: Subset) -> D
     for day in {*pieces, *instants}:
         found = [
             _newest(pieces[day], partial(_from_periods, day=day, statistic=statistic)),
-            _newest(instants[day], partial(_from_instants, day=day, statistic=statistic, forecast=ahead)),
+            _newest(
+                instants[day], partial(_from_instants, day=day, statistic=statistic, forecast=ahead)
+            ),
         ]
         if whole := [one for one in found if one]:
             days[day] = max(whole, key=lambda one: _age(one.source)) if ahead else whole[0]
