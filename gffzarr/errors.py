@@ -5,9 +5,14 @@ A message names an argument as Python spells it, in backticks: `overwrite=True`,
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class GffError(Exception):
@@ -71,6 +76,19 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None
             nearest = get_close_matches(str(name), list(known), n=1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {some(known)}."
             raise InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
+    """Have a public function refuse an unknown keyword by suggesting the nearest known one."""
+    code = function.__code__
+    known = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+    @wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        check_known("option", keywords, known)
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 @contextmanager

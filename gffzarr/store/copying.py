@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from gffzarr.errors import Damaged, InputError, StoreError, check_known
+from gffzarr.errors import Damaged, InputError, StoreError, check_known, checks_keywords
 from gffzarr.io import Location, Range, Storage, fetch, progress_bar, run_tasks
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store import catalogs, index, metadata
@@ -28,6 +28,7 @@ _BYTES_PER_TASK = 16 * 2**20
 _THREADS = 8
 
 
+@checks_keywords
 def copy(
     store: Location | Snapshot,
     dest: Location,

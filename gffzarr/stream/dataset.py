@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from torch.utils.data import Dataset
 
+from gffzarr.errors import checks_keywords
 from gffzarr.io import DEFAULT_DISK_BYTES, Location
 from gffzarr.schema import SampleSpec
 from gffzarr.store import Snapshot
@@ -35,6 +36,7 @@ class TileDataset(Dataset[Batch]):
         return [{name: values[i] for name, values in batch.items()} for i in range(len(items))]
 
 
+@checks_keywords
 def dataset(
     store: Location | Snapshot,
     fold: int = 0,

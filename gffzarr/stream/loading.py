@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import torch
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.io import DEFAULT_DISK_BYTES, Location
 from gffzarr.schema import FLOODED_TILE_PIXELS, LAYERS, SampleSpec
 from gffzarr.store import Snapshot
@@ -179,6 +179,7 @@ def _check_memory(reader: SampleReader, samples: int) -> None:
         )
 
 
+@checks_keywords
 def loader(
     store: Location | Snapshot,
     fold: int = 0,
