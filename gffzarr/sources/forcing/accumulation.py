@@ -123,7 +123,9 @@ def _infer(fields: Sequence[Field], selection: Subset) -> Accumulation | None:
     if fields[0].method == "rate":
         return amounts
     _check_one_product(fields)
-    usual = fields[0].usual if len({field.usual for field in fields}) == 1 else None
+    # A run may come as a file for each step, of which only the later ones show whose it is.
+    shown = {field.usual for field in fields if field.usual or field.run is None}
+    usual = shown.pop() if len(shown) == 1 else None
     running = _is_running(fields)
     if running:
         return _running_kind(fields)
@@ -179,19 +181,17 @@ def _check_one_product(fields: Sequence[Field]) -> None:
 def _is_running(fields: Sequence[Field]) -> bool | None:
     """Whether values grow as a running total does, or None if they cannot tell."""
     noise, variable = _noise(fields), fields[0].variable
-    if _have_run(fields):
-        whole = _growth(fields, lambda end: None, noise)
-        if whole.never_falls and whole.rising_steps >= 2:
-            return True
     growth = _growth(fields, day_ending, noise)
+    whole = _growth(fields, lambda end: None, noise) if _have_run(fields) else growth
+    if _have_run(fields) and whole.never_falls and whole.rising_steps >= 2:
+        return True
     if growth.never_falls and growth.rising_steps >= 6:
         return True
-    if fields[0].usual == "since_start" and _is_long_run(fields):
-        return None
-    if variable in _NEVER_NEGATIVE:
+    if variable in _NEVER_NEGATIVE and _is_long_run(fields):
         # A forecast's total may dip a little. Separate amounts fall about as much as they rise.
-        least = 0.5 if _is_long_run(fields) else 0.05
-        return False if growth.fall > least * growth.rise else None
+        return False if whole.fall > 0.3 * whole.rise else None
+    if variable in _NEVER_NEGATIVE:
+        return False if growth.fall > 0.05 * growth.rise else None
     # A total of a flux that changes sign can shrink, but it is also small an hour after midnight.
     sizes: dict[float, list[float]] = defaultdict(list)
     for field in fields:

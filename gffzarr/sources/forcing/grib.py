@@ -170,7 +170,7 @@ class MessageReader:
             return field
         self._eccodes.codes_set(message, "stepUnits", "m")
         first, last = (self._eccodes.codes_get(message, k, int) for k in ("startStep", "endStep"))
-        start = field.end - np.timedelta64(last - first, "m")
+        start: np.datetime64 = field.end - np.timedelta64(last - first, "m")
         if field.method == "sum" and _is_era5_land(get, field, start):
             start = midnight(start)
         # A rate that has been accumulated is an amount, whichever unit ecCodes gives it.

@@ -18,7 +18,16 @@ from gffzarr.sources.forcing.netcdf_times import (
     read_times,
     whole_days,
 )
-from gffzarr.sources.forcing.series import DAY, STAMP, Accumulation, Crop, Field, Method, Subset
+from gffzarr.sources.forcing.series import (
+    DAY,
+    HOUR,
+    STAMP,
+    Accumulation,
+    Crop,
+    Field,
+    Method,
+    Subset,
+)
 from gffzarr.sources.forcing.variables import (
     ACCUMULATED,
     BY_ALIAS,
@@ -35,6 +44,8 @@ _BANDS = {band: rule for rules in RULES.values() for band, rule in rules.items()
 _OWN_NAMES = (set(RULES["era5"]) ^ set(RULES["era5_land"])) - set(BY_ALIAS)
 _LONG_NAMES = {variable.name for variable in VARIABLES.values()}
 _MEMBER_AXES = ("number", "realization", "member", "ensemble_member")
+# ECMWF accumulates from a run's start in all but ERA5, whose runs are no longer than this.
+_ERA5_RUN = 18 * HOUR
 _STATES = ("point", "mean", "min", "max")
 # No hour of ERA5 comes near this much rain, so a daily statistic above it is a sum.
 _HOURLY_RAIN_LIMIT_M = 0.15
@@ -193,8 +204,8 @@ class _Reader:
     def _usual(self, key: str) -> Accumulation | None:
         if self.times.has_step:
             lead = np.nanmax((self.times.stamp - self.times.run).values)
-            is_forecast = self.file.attributes().get("GRIB_centre") == "ecmf" and lead > DAY
-            return "since_start" if is_forecast else None
+            by_ecmwf = self.file.attributes().get("GRIB_centre") == "ecmf"
+            return "since_start" if by_ecmwf and lead > _ERA5_RUN else None
         if not self._from_the_cds(key) or self.selection.forecast:
             return None
         # ERA5-Land's grid is 0.1°. A file at 0.25° is ERA5, whatever it is being read as.

@@ -1,5 +1,6 @@
 """GRIB as its producers write it. Values are invented, unless a test says that they are real."""
 
+import eccodes
 import numpy as np
 import pytest
 
@@ -145,6 +146,18 @@ def test_every_scanning_order_gives_one_map(northward, westward, by_column, alte
     keys = {"paramId": 228228, "stepRange": "0-24", "scanningMode": mode}
     [values] = read([message(lines.ravel(), lat=lat, lon=lon, **keys)]).total_precipitation
     np.testing.assert_allclose(values * 1000, np.add.outer(10 * LAT, LON), 1e-6)
+
+
+def test_both_winds_in_one_message(read):
+    messages = []
+    for step in (0, 6, 12, 18):
+        keys = {"typeOfFirstFixedSurface": 103, "level": 10, "step": step}
+        u, v = (message(number, **noaa(number, "instant", 2, **keys)) for number in (2, 3))
+        handle = eccodes.codes_new_from_message(v)
+        both = u[:-4] + v[eccodes.codes_get(handle, "offsetSection4") :]
+        eccodes.codes_release(handle)
+        messages.append(both[:8] + len(both).to_bytes(8) + both[16:])
+    assert read(messages).to_array()[:, 0, 0, 0].values.tolist() == [2, 3]
 
 
 def test_soil_layers_are_told_apart(read):

@@ -145,6 +145,37 @@ def test_a_run_with_a_time_axis_and_no_step_0_has_its_first_day(read):
     assert by_day(second, 500) == TOTALS
 
 
+def as_cfgrib(runs, steps, amount):
+    """ECMWF's rain by run and step. `amount` takes the hours at which the run and the step end."""
+    values = [[np.full((2, 2), amount(run, run + step)) for step in steps] for run in runs]
+    time, step = START + np.array(runs) * HOUR, (np.array(steps) * HOUR).astype("m8[ns]")
+    return xr.Dataset(
+        {"tp": (("time", "step", "lat", "lon"), values, {"units": "mm"})},
+        {"time": time, "step": step, "lat": LAT, "lon": LON},
+        {"GRIB_centre": "ecmf"},
+    )
+
+
+def test_ecmwfs_products_by_run_and_step(read):
+    def so_far(run, end):
+        return SO_FAR[end] - SO_FAR[run]
+
+    era5 = as_cfgrib(range(-6, 72, 12), range(1, 13), lambda run, end: RAIN[(end - 1) % 72])
+    assert by_day(read(era5)) == TOTALS
+    for steps in ([24], range(1, 25)):
+        assert by_day(read(as_cfgrib([0, 24, 48], steps, so_far), "era5_land")) == TOTALS
+    assert by_day(read(as_cfgrib([0], [24, 48, 72], so_far))) == TOTALS
+
+
+@pytest.mark.parametrize("hours", [6, 24])
+def test_a_forecast_that_its_user_has_differenced_is_not_differenced_again(hours, read):
+    steps = range(hours, 73, hours)
+    data = as_cfgrib([0], steps, lambda run, end: SO_FAR[end] - SO_FAR[end - hours])
+    with pytest.raises(InputError, match="`accumulation`"):
+        read(data)
+    assert by_day(read(data, accumulation="per_step")) == TOTALS
+
+
 @pytest.mark.parametrize("layer", ["era5", "era5_land"])
 def test_a_providers_names_read_for_every_band_alike_hourly_or_daily(layer, read):
     rules = RULES[layer]
