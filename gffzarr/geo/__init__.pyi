@@ -17,6 +17,8 @@ from .area import size_km as size_km
 from .cells import Order as Order
 from .coast import Coastline as Coastline
 from .cog import write_cog as write_cog
+from .crs import crs_name as crs_name
+from .crs import lonlat_box as lonlat_box
 from .footprints import lonlat_bounds as lonlat_bounds
 from .footprints import lonlat_corners as lonlat_corners
 from .gshhg import sea_coast as sea_coast
@@ -32,8 +34,6 @@ from .opener import piece_starts as piece_starts
 from .radar import Polarised as Polarised
 from .raster import OpenRaster as OpenRaster
 from .raster import Raster as Raster
-from .raster import crs_name as crs_name
-from .raster import lonlat_box as lonlat_box
 from .raster_files import find_rasters as find_rasters
 from .raster_files import mosaic_of as mosaic_of
 from .raster_files import raster_inputs as raster_inputs

@@ -6,7 +6,8 @@ import numpy as np
 from pyproj import Transformer
 from rasterio.transform import xy
 
-from gffzarr.geo.raster import OpenRaster, horizontal
+from gffzarr.geo.crs import horizontal
+from gffzarr.geo.raster import OpenRaster
 from gffzarr.grid import Grid, Window
 
 # Positions are projected exactly at every 16th pixel, and are linear between.

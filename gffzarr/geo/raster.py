@@ -9,21 +9,21 @@ import warnings
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 import rasterio
-from pyproj import CRS, Transformer
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.transform import xy
 
 from gffzarr.errors import InputError, MissingObject, Refused, one_line
+from gffzarr.geo.crs import crs_name, horizontal, lonlat_box
 from gffzarr.geo.opener import Opener, RemoteFile, StoredFile
 from gffzarr.geo.sidecars import MASK, WORLD_FILE, find_sidecars, world_transform
-from gffzarr.grid import LONLAT, Bounds, Grid, Window
+from gffzarr.grid import Bounds, Grid, Window
 from gffzarr.io import Storage
 
 # The names of a band that is 0 where the others have no data. Sentinel Hub's is "dataMask".
@@ -39,35 +39,8 @@ _SIDECAR_OPTIONS = _OPTIONS | {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-@lru_cache(64)
-def horizontal(wkt: str) -> str:
-    """A CRS without its vertical part."""
-    crs = CRS.from_wkt(wkt)
-    return crs.to_2d().to_wkt() if len(crs.axis_info) > 2 else wkt
-
-
-def crs_name(crs: Any) -> str:
-    """Name a rasterio CRS's horizontal part as "EPSG:n" if it has a code, and else in WKT."""
-    if (flat := horizontal(crs.to_wkt())) != crs.to_wkt():
-        crs = rasterio.CRS.from_wkt(flat)
-    code = crs.to_epsg()
-    return f"EPSG:{code}" if code else crs.to_wkt()
-
-
 def grid_of(dataset: Any) -> Grid:
     return Grid.from_transform(crs_name(dataset.crs), dataset.transform, dataset.shape)
-
-
-@lru_cache(64)
-def _to_lonlat(crs: str) -> Transformer:
-    return Transformer.from_crs(crs, LONLAT, always_xy=True)
-
-
-def lonlat_box(crs: str, bounds: Sequence[float]) -> tuple[float, float, float, float]:
-    """West, south, east and north in degrees; east may pass 180."""
-    (left, right), (bottom, top) = sorted(bounds[::2]), sorted(bounds[1::2])
-    west, south, east, north = _to_lonlat(crs).transform_bounds(left, bottom, right, top)
-    return west, south, east + 360 * (east < west), north
 
 
 class Placement(NamedTuple):

@@ -18,7 +18,8 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from gffzarr.errors import InputError, MissingObject, one_line, redact
-from gffzarr.geo.raster import MASK_NAMES, Overrides, Placement, Raster, crs_name
+from gffzarr.geo.crs import crs_name
+from gffzarr.geo.raster import MASK_NAMES, Overrides, Placement, Raster
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
 

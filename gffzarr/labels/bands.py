@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from gffzarr.errors import InputError, some
@@ -16,7 +17,9 @@ from gffzarr.io import Storage
 
 _POLARISATION = re.compile(r"(?<![A-Z])I?(VV|VH|HH|HV)(?![A-Z])")
 # As Sentinel-1's products, and most that are made from them, are named.
-_DAY = re.compile(r"(?<!\d)(20\d{6})T\d{6}")
+_TIME = re.compile(r"(?<!\d)(20\d{6}T\d{6})")
+_LONGEST_PASS = pd.Timedelta(minutes=30)
+_UNIT_TAGS = ("long_name", "scale", "tifftag_imagedescription", "expression_convention")
 _SAMPLE_SIDE = 256
 _MASK_NAMES = ("", "mask", "valid")
 _MASK_VALUES = ({0, 1}, {0, 255})
@@ -25,15 +28,21 @@ _MASK_VALUES = ({0, 1}, {0, 255})
 class Band(NamedTuple):
     """A one-band raster of a scene, with a thinned `sample` of its values, none of them nodata.
 
-    `place` stands for its polarisation if that is not named. `notes` is what may state its units,
-    the most trusted first.
+    `place` stands for its polarisation if that is not named. `unit`, `description`, `tags` and the
+    file's name may each state its units.
     """
 
     raster: Raster
     polarisation: str | None
     place: Hashable
-    notes: tuple[str, ...]
+    unit: str
+    description: str
+    tags: str
     sample: np.ndarray
+
+    @property
+    def file_name(self) -> str:
+        return str(self.raster).rpartition("/")[2]
 
 
 def find_bands(files: Sequence[Storage], name: str) -> tuple[list[list[Band]], bool]:
@@ -52,7 +61,7 @@ def find_bands(files: Sequence[Storage], name: str) -> tuple[list[list[Band]], b
     if named := "VV" in mosaics and "VH" in mosaics:
         chosen = [mosaics["VV"], mosaics["VH"]]
         used = {str(band.raster) for mosaic in chosen for band in mosaic}
-        if unsure := {str(b.raster) for b in bands if b.place == 1 and not b.notes[1]} - used:
+        if unsure := {str(b.raster) for b in bands if b.place == 1 and not b.description} - used:
             raise InputError(f"{some(unsure, 3)}: its bands are not named, unlike the others'.")
     elif "HH" in mosaics or "HV" in mosaics:
         raise InputError(f"{name} is polarised HH or HV. The mappers need VV and VH.")
@@ -89,7 +98,11 @@ def _bands(raster: Raster) -> list[Band]:
                     replace(raster, bands=(number,), overrides=said),
                     polarisation,
                     place if len(samples) > 1 else str(raster),
-                    (file.unit(number), description, tags.get("long_name", ""), file_name),
+                    file.unit(number),
+                    description,
+                    " ".join(
+                        text for key, text in tags.items() if key.lower().endswith(_UNIT_TAGS)
+                    ),
                     sample[np.isfinite(sample) & (sample != 0) & valid],
                 )
             )
@@ -114,9 +127,10 @@ def _check_one_pass(mosaic: Sequence[Band], name: str) -> None:
     rasters = [band.raster for band in mosaic if not band.raster.overrides.placement]
     if len(rasters) < 2:
         return
-    days = {day[1] for band in mosaic if (day := _DAY.search(band.notes[-1]))}
-    if len(days) > 2 or (days and int(max(days)) - int(min(days)) > 1):
-        raise InputError(f"{name} is of several days: {some(sorted(days))}. A scene is one pass.")
+    times = {time[1] for band in mosaic if (time := _TIME.search(band.file_name))}
+    moments = pd.to_datetime(sorted(times), errors="coerce").dropna()
+    if len(moments) and moments[-1] - moments[0] > _LONGEST_PASS:
+        raise InputError(f"{name} is of several passes: {some(sorted(times))}. A scene is one.")
     for one, other in combinations(rasters, 2):
         a, b = shapely.box(*one.box), shapely.box(*other.box)
         if (a & b).area > 0.8 * min(a.area, b.area):

@@ -76,10 +76,13 @@ class FolderOutput:
     def __init__(self, storage: Storage, overwrite: bool, request: Mapping[str, Any]) -> None:
         self.storage, self.overwrite = storage, overwrite
         self.request = hashlib.sha256(to_json(dict(request))).hexdigest()
-        self.old = RECORD.read_before_writing(storage) or {}
-        self.complete = bool(self.old) and storage.exists(_ROOT)
-        if self.complete and not overwrite and self.old["request"] != self.request:
-            raise _taken(storage)
+        self._check(RECORD.read_before_writing(storage))
+
+    def _check(self, record: dict[str, Any] | None) -> None:
+        self.old = record or {}
+        self.complete = bool(self.old) and self.storage.exists(_ROOT)
+        if self.complete and not self.overwrite and self.old["request"] != self.request:
+            raise _taken(self.storage)
 
     def write(
         self,
@@ -88,7 +91,19 @@ class FolderOutput:
         tile_table: bytes | None = None,
     ) -> None:
         """With a `tile_table`, the folder also gets that and a GeoTIFF of each map."""
-        storage, digest = self.storage, _digest(maps, attributes)
+        with RECORD.claim(self.storage) as (storage, record):
+            # Another command may have written here while these maps were made.
+            self._check(record)
+            self._write(storage, maps, attributes, tile_table)
+
+    def _write(
+        self,
+        storage: Storage,
+        maps: Mapping[str, Mosaic],
+        attributes: Mapping[str, Any],
+        tile_table: bytes | None,
+    ) -> None:
+        digest = _digest(maps, attributes)
         if self.complete and not self.overwrite:
             if self.old["digest"] == digest:
                 return
@@ -97,7 +112,7 @@ class FolderOutput:
         described = [(_layer(name), _own(name, attributes)) for name in maps]
         tree, group = metadata.describe_maps(grid, described, attributes), GroupWriter(storage)
         files = ["tiles.csv", *(f"{name}.tif" for name in maps)] if tile_table else []
-        self._clear()
+        self._clear(storage)
         RECORD.write(
             storage,
             {"request": self.request, "digest": digest, "arrays": list(tree.nodes), "files": files},
@@ -112,9 +127,8 @@ class FolderOutput:
             storage.write(files[0], tile_table)
         group.write_metadata(tree)
 
-    def _clear(self) -> None:
+    def _clear(self, storage: Storage) -> None:
         """Remove what the record lists: metadata first, as a lost shard would read as unmapped."""
-        storage = self.storage
         arrays, files = (
             [name for name in self.old.get(kind, ()) if "/" not in name and name.strip(".")]
             for kind in ("arrays", "files")

@@ -55,9 +55,13 @@ def units_of(mosaic: Sequence[Band], given: str, name: str) -> tuple[str | None,
 
 
 def _stated(band: Band) -> str | None:
-    for note in (re.sub(r"[\W_]+", " ", note.lower()) for note in band.notes):
-        found = [kind for kind, words in _WORDS.items() if re.search(rf"\b({words})\b", note)]
-        if found:
+    """What the most trusted note that names one kind of units says."""
+    if band.unit.lower() in UNITS[1:]:
+        return band.unit.lower()
+    for note in (band.unit, band.description, band.tags, band.file_name):
+        text = re.sub(r"[\W_]+", " ", note.lower())
+        found = [kind for kind, words in _WORDS.items() if re.search(rf"\b({words})\b", text)]
+        if len(found) == 1:
             return found[0]
     return None
 

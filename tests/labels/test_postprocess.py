@@ -23,6 +23,7 @@ from gffzarr.io.storage import Storage
 from gffzarr.labels import blend, classify, label_to, mosaic, postprocess, postprocess_to
 from gffzarr.labels.cleaning import Cleaning
 from gffzarr.labels.inputs import open_source
+from gffzarr.labels.outputs import FolderOutput
 from gffzarr.schema import LAYERS
 from tests.labels.scenes import UTM, radar, speckled, write_tif
 from tests.support.web import web_site
@@ -234,6 +235,13 @@ def test_an_input_inside_the_output_is_not_deleted(tmp_path):
     with pytest.raises(InputError, match="never changed"):
         postprocess_to(out / "floodmap.tif", out, overwrite=True)
     assert contents(out) == before
+
+
+def test_labels_that_another_command_wrote_meanwhile_are_kept(tmp_path):
+    late = FolderOutput(Storage(tmp_path / "out"), False, {"asked": "first"})
+    cleaned = postprocess_to(write_tif(tmp_path / "a.tif", RAW[None, :99, :99]), tmp_path / "out")
+    with pytest.raises(InputError, match="holds other labels"):
+        late.write({"floodmap": cleaned}, {})
 
 
 def test_a_bare_cube_and_a_group_of_labels_are_read_over_http(store, tmp_path):

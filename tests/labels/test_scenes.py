@@ -126,7 +126,7 @@ def test_a_third_band_of_ones_and_zeros_is_a_mask(tmp_path, names):
         (
             lambda d: (tiles(d, stem="20210701T060000")[0], tiles(d, stem="20210713T060000")[1]),
             "auto",
-            "several days",
+            "several passes",
         ),
     ],
 )
