@@ -7,13 +7,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import rasterio.features
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import LabelFile
 from gffzarr.errors import InputError, some
-from gffzarr.geo import Raster, Warped, mosaic_of
+from gffzarr.geo import Raster, Warped, inside, mosaic_of
 from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
@@ -123,13 +122,6 @@ class Polygons:
 
     def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
         tree = shapely.STRtree(self.floods)
-
-        def inside(shapes: Sequence[BaseGeometry], part: Grid) -> np.ndarray:
-            cut = [shape for shape in shapely.clip_by_rect(shapes, *part.bounds) if shape.area]
-            if not cut:
-                return np.zeros(part.shape, bool)
-            transform = rasterio.Affine(*part.transform)
-            return rasterio.features.geometry_mask(cut, part.shape, transform, invert=True)
 
         for window in windows:
             part = grid.crop(window)

@@ -135,7 +135,7 @@ def _from_basins(
     parts = [_read(path, grid, needed) for path in paths]
     bands = tuple(band for band in ALL_BANDS if all(band in part for part in parts))
     basins = pd.concat(parts, ignore_index=True)
-    basins = basins[~basins.geometry.to_wkb().duplicated()]
+    basins = basins[~_repeated(basins.geometry.to_numpy())]
     if basins.empty and not whole_world:
         raise InputError(
             f"No basin of {some(path.name for path in paths)} lies in the area. Give the "
@@ -170,6 +170,16 @@ def _from_basins(
             result = weights @ column[known]
         np.copyto(out, result, "same_kind", where=np.diff(weights.indptr) > 0)
     return Context(values.reshape(-1, *grid.shape), grid, bands)
+
+
+def _repeated(shapes: np.ndarray) -> np.ndarray:
+    """True for each basin that an earlier one repeats, perhaps from a file in another CRS."""
+    later, earlier = shapely.STRtree(shapes).query(shapes)
+    bounds = shapely.bounds(shapes)
+    alike = (later > earlier) & np.isclose(bounds[later], bounds[earlier], 0, 0.002).all(axis=1)
+    later, earlier = later[alike], earlier[alike]
+    shared = shapely.area(shapely.intersection(shapes[later], shapes[earlier]))
+    return np.isin(np.arange(len(shapes)), later[shared > 0.5 * shapely.area(shapes[later])])
 
 
 def _read(path: Path, grid: Grid, needed: Sequence[str]) -> gpd.GeoDataFrame:

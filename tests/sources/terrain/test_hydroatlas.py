@@ -48,6 +48,14 @@ def test_missing_values_add_nothing(missing, tmp_path):
     np.testing.assert_allclose(values_of(table, tmp_path / "a.gpkg"), expected, 1e-5)
 
 
+def test_basins_given_twice_in_different_crss_count_once(tmp_path):
+    paths = [tmp_path / "a.gpkg", tmp_path / "b.gpkg"]
+    for path, crs in zip(paths, (4326, 32626), strict=True):
+        basins().to_crs(crs).to_file(path)
+    once, twice = (rasterise(files, row_of_cells(-30.0), BANDS) for files in (paths[:1], paths))
+    np.testing.assert_array_equal(twice.values, once.values)
+
+
 def test_basins_on_both_sides_of_180_degrees(tmp_path):
     table = basins()
     table.geometry = [box(179.9, 0, 180, 0.05), box(-180, 0, -179.95, 0.05)]
