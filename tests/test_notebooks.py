@@ -46,3 +46,10 @@ def test_flooded_area(execute, store):
 
 def test_own_model(execute):
     assert execute("own-model.ipynb", "report['overall']['f1']") > 0.5
+
+
+def test_a_lightning_module_gets_a_paired_interval_in_under_40_lines(execute):
+    assert execute("lightning.ipynb", "leads.loc['all-dry', 'low']") > 0
+    cells = nbformat.read(NOTEBOOKS / "lightning.ipynb", 4).cells
+    code = [c.source for c in cells if c.cell_type == "code" and not c.source.startswith("class ")]
+    assert len("\n".join(code).splitlines()) < 40

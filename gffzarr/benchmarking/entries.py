@@ -56,7 +56,7 @@ Entry = Settings | Finished
 def named_entries(models: Models, seeds: int, overrides: Mapping[str, Any]) -> dict[str, Entry]:
     """Each model by a name that is safe as a folder and as a spreadsheet's cell."""
     if isinstance(models, str | os.PathLike | Mapping):
-        models = [models]  # type: ignore[list-item]
+        models = [models]
     by_name: dict[str, Entry] = {}
     for title, source in (pair for given in models for pair in _named(given).items()):
         name = re.sub(r"[^\w.-]+", "-", title).strip("-._")[:100] or "model"

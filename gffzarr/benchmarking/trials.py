@@ -68,7 +68,7 @@ class Fold:
         **options: Any,
     ) -> list[Trial]:
         """The run's trial as it was trained, and then one for each other number of days hidden."""
-        trials = []
+        trials: list[Trial] = []
         for days in dict.fromkeys([run.settings.issue_days_before, *days_hidden]):
             key = trial_key(name, self.fold, seed) + (f"-hidden-{days}" if trials else "")
             member = Member.of(run, [trust] if trust else None, days)

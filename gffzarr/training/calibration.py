@@ -27,9 +27,10 @@ from gffzarr.training.runtime import Model, Runtime
 BINS = 2**18
 _REACH = float(np.arcsinh(LARGEST_MARGIN))
 _CENTRES = np.sinh(((np.arange(BINS) + 0.5) / BINS * 2 - 1) * _REACH)
-# The share of each class whose margins the first fit draws in, and the log-odds against its own
-# label beyond which such a pixel is left out of the second.
-_TAIL, _RULED_OUT = 0.05, 10.0
+# Usual margins lie between this share of the background, from below, and of the water, from above.
+_TAIL = 0.05
+# Log-odds beyond which a margin counts as far, however wide the usual ones are.
+_CERTAIN = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -53,20 +54,29 @@ class Calibration:
             return None
         filled = counts.any(axis=0)
         counts, centres = counts[:, filled], _CENTRES[filled]
-        # One ship, which is water that looks nothing like water, could outweigh all other pixels.
-        # So a first line is fitted with far margins drawn in, and what it rules out is left out.
         shares = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
         ends = centres[[np.argmax(shares[0] >= _TAIL), np.argmax(shares[1] >= 1 - _TAIL)]]
         usual = centres.clip(ends.min(), ends.max())
-        slope, intercept = _line(counts, usual, usual)
-        against_label = (slope * centres + intercept) * [[1], [-1]]
-        outlying = (against_label > _RULED_OUT) & (usual != centres)
-        slope, intercept = _line(np.where(outlying, 0, counts), centres, usual)
+        kept = np.where(_outlying(counts, centres, usual), 0, counts)
+        slope, intercept = _line(kept, centres, usual)
         briers = (
             float((counts[0] @ p**2 + counts[1] @ (1 - p) ** 2) / counts.sum())
             for p in (_sigmoid(centres), _sigmoid(slope * centres + intercept))
         )
         return cls(slope, intercept, int(counts.sum()), *briers)
+
+
+def _outlying(counts: np.ndarray, margins: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """True for far margins, on each side where they contradict a line through the usual ones.
+
+    One ship, which is water that looks nothing like water, could outweigh all other pixels.
+    """
+    slope, intercept = _line(counts, usual, usual)
+    logit, beyond = slope * margins + intercept, margins - usual
+    far = (np.abs(beyond) > np.ptp(usual)) | (np.abs(logit) > _CERTAIN)
+    steepening = beyond * (counts[1] - counts.sum(axis=0) * _sigmoid(logit))
+    low, high = far & (beyond < 0), far & (beyond > 0)
+    return (low & (steepening[low].sum() < 0)) | (high & (steepening[high].sum() < 0))
 
 
 def _line(counts: np.ndarray, margins: np.ndarray, usual: np.ndarray) -> tuple[float, float]:

@@ -121,3 +121,17 @@ def test_a_bright_ship_does_not_move_the_curve(brightness, label, intercept):
     margin[:500], labels[:500] = -brightness * random.uniform(1, 2, 500), label
     found = fit(margin, labels)
     assert [found.slope, found.intercept] == pytest.approx([clean.slope, clean.intercept], abs=0.02)
+
+
+def test_a_ship_does_not_flatten_the_curve_of_a_weak_model():
+    random = np.random.default_rng(0)
+    margin = random.normal(0, 0.2, 200_000)
+    labels = (random.random(len(margin)) < expit(0.6 * margin)).astype(int)
+    clean = fit(margin, labels)
+    margin[:500], labels[:500] = -8, 1
+    assert fit(margin, labels).slope == pytest.approx(clean.slope, rel=0.02)
+
+
+def test_a_few_confident_pixels_that_are_often_right_are_no_outliers():
+    found = fit([0] * 10_000 + [5] * 30, [0] * 9000 + [1] * 1000 + [0, 1, 1] * 10)
+    assert found.probability(np.float32([0, 5])) == pytest.approx([0.1, 2 / 3], abs=0.005)
