@@ -15,6 +15,7 @@ from gffzarr.build.radar import Radar, choose_radar
 from gffzarr.build.rasters import INLAND_KM, StaticLayer
 from gffzarr.build.recipe import LabelFile, Recipe
 from gffzarr.build.tiling import InRows, OnlyTiles, boxes_of, grid_over, tiles_over
+from gffzarr.errors import InputError
 from gffzarr.geo import Coastline
 from gffzarr.grid import Window
 from gffzarr.sources import midnight, static
@@ -78,7 +79,9 @@ class Planner:
             fine["floodmap"], attributes["floodmap"] = labels.floodmap, dict(labels.attributes)
             label_source, post = "model", radar.during[labels.scene].time
             if needs.searches_rivers(recipe):
-                tiles = labels.rowcols
+                tiles = labels.whole_rowcols
+                if not len(tiles):
+                    raise InputError("No tile near the rivers has radar over 95% of it to label.")
         if "s1" in names and radar:
             fine["s1"], attributes["s1"] = radar.source(), radar.attributes
         pre = radar.time if radar else midnight(recipe.cutoff)

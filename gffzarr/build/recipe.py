@@ -175,7 +175,7 @@ class Recipe(_Strict):
 
     def weather_days(self, day: Any) -> np.ndarray:
         """The days of the daily layers, for an event on `day`."""
-        return np.datetime64(day) - np.arange(self.days)
+        return np.array(day, "datetime64[D]") - np.arange(self.days)
 
     @property
     def downloads(self) -> Cache:

@@ -1,3 +1,3 @@
-from .forecasting import Forecast as Forecast
 from .forecasting import dry_run as dry_run
 from .forecasting import forecast as forecast
+from .result import Forecast as Forecast

@@ -1,130 +1,71 @@
-"""What a forecast leaves behind: two COGs, polygons and a map, made a shard at a time."""
+"""The files of a forecast, each made from its series of maps."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import replace
-from io import BytesIO
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
-import geopandas
-import numpy as np
-import rasterio.features
-import shapely
-import shapely.geometry
-from shapely.geometry.base import BaseGeometry
+import pandas as pd
 
+from gffzarr.forecast.districts import District
+from gffzarr.forecast.outlines import flood_geojson
+from gffzarr.forecast.overviews import Overviews
+from gffzarr.forecast.page import render_page
 from gffzarr.forecast.picture import draw
-from gffzarr.geo import KM_PER_DEGREE, Raster, write_cog
-from gffzarr.grid import LONLAT, Grid, Window, thinned
+from gffzarr.forecast.result import Forecast
+from gffzarr.forecast.series import CHANCE, CLASSES, PEAK_CHANCE, PEAK_CLASSES, Series
+from gffzarr.geo import csv_bytes, write_cog
 from gffzarr.io import Storage
-from gffzarr.labels import Cleaning, Mosaic, grown, with_permanent_water
-from gffzarr.schema import (
-    FLOOD,
-    LAYERS,
-    PERMANENT_WATER,
-    PROBABILITY,
-    SHARD,
-    TILE,
-    UNLABELLED,
-)
-from gffzarr.store import CubeReader
+from gffzarr.schema import Layer
 
-_FLOOD_PROBABILITY = replace(PROBABILITY, long_name="Calibrated probability of flood")
-_CLASSES = replace(LAYERS["floodmap"], long_name="Forecast flood and permanent water")
-_CLEANING = Cleaning()
+SERIES, PAGE = "forecast.zarr", "map.html"
+# GDAL compresses on every core, but drafts and checks a COG on one.
+_COGS_AT_ONCE = 2
 
 
-class Totals(NamedTuple):
-    flood_km2: float
-    expected_flood_km2: float
-    permanent_water_km2: float
-    mapped: float
-
-
-def _pixel_km2(grid: Grid, latitude: np.ndarray) -> np.ndarray:
-    return grid.x_step * grid.y_step * KM_PER_DEGREE**2 * np.cos(np.radians(latitude))
-
-
-def _maps(
-    inputs: CubeReader, predictions: CubeReader, shard: Window, box: Window, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """A shard's probability of flood and its classes. Land without radar is unmapped."""
-    around = grown(shard, _CLEANING.halo).overlap(box) or shard
-    [[chance]] = predictions.read_windows(PROBABILITY.name, [around])
-    [[cover]] = inputs.read_windows("worldcover", [around])
-    water = np.where(np.isnan(chance), np.uint8(UNLABELLED), (chance > threshold) * np.uint8(FLOOD))
-    classes = with_permanent_water(water, cover)
-    permanent = classes == PERMANENT_WATER
-    classes[permanent] = UNLABELLED
-    if "s1" in inputs.layers:
-        classes[np.isnan(inputs.read_windows("s1", [around])[0]).any(axis=0)] = UNLABELLED
-    chance[classes == UNLABELLED] = np.nan
-    classes = _CLEANING(classes)
-    classes[permanent] = PERMANENT_WATER
-    return chance[shard.within(around)], classes[shard.within(around)]
+def day_files(series: Series, day: int) -> dict[str, str]:
+    """The key of each of a day's COGs, by layer. A single day's are at the top level."""
+    folder = f"days/{series.days[day]}/" if len(series.days) > 1 else ""
+    return {layer.name: f"{folder}{layer.name}.tif" for layer in series.daily}
 
 
 def write_all(
-    folder: Path, inputs: CubeReader, predictions: CubeReader, area: BaseGeometry, threshold: float
-) -> Totals:
-    roi, storage = inputs.roi, Storage(folder)
-    _, south, east, _ = area.bounds
-    box = Window(0, 0, *(max(math.ceil(edge - 1e-6), 1) for edge in roi.grid.rowcol(east, south)))
-    grid = roi.grid.crop(box)
-    shards = [part for shard in box.blocks(SHARD) if (part := shard.overlap(box))]
-    classes, sums = Mosaic(grid), np.zeros(4)
+    folder: Path,
+    series: Series,
+    result: Forecast,
+    threshold: float,
+    districts: Sequence[District],
+    table: pd.DataFrame | None,
+) -> list[str]:
+    """Write the COGs, polygons, table and maps, and list what `folder` then holds.
 
-    def chances() -> Iterator[tuple[Window, np.ndarray]]:
-        for shard in shards:
-            chance, found = _maps(inputs, predictions, shard, box, threshold)
-            padded = np.pad(
-                found, [(0, -n % TILE) for n in found.shape], constant_values=UNLABELLED
-            )
-            for tile in shard.blocks():
-                classes.put(tile, np.ascontiguousarray(padded[tile.within(shard)]))
-            km2 = _pixel_km2(grid, grid.crop(shard).y)
-            terms = found == FLOOD, chance, found == PERMANENT_WATER
-            sums[:3] += [np.nansum(term, axis=1, dtype=float) @ km2 for term in terms]
-            sums[3] += np.count_nonzero(found != UNLABELLED) / (box.height * box.width)
-            yield shard, chance[None]
+    With several days, the maps at the top level are their peak.
+    """
+    storage, several = Storage(folder), len(series.days) > 1
+    period = {"date": result.date} | ({"until": result.until} if several else {})
+    cogs: list[tuple[str, Layer, int | None]] = [
+        (day_files(series, day)[layer.name], layer, day)
+        for day in range(len(series.days))
+        for layer in series.daily
+    ]
+    if several:
+        cogs += [(f"{CHANCE.name}.tif", PEAK_CHANCE, None), ("classes.tif", PEAK_CLASSES, None)]
+        cogs.append(("first_day.tif", series.first_day, None))
+    overviews = Overviews(series.grid)
 
-    tags = {
-        "date": f"{roi.post_date:%Y-%m-%d}",
-        "radar_date": f"{roi.pre_date:%Y-%m-%d}",
-        **roi.notes,
-    }
-    write_cog(storage, "probability.tif", grid, _FLOOD_PROBABILITY, chances(), tags)
-    write_cog(storage, "classes.tif", grid, _CLASSES, classes.pieces(), tags)
-    storage.write("flood.geojson", _polygons(classes, shards, tags["date"]))
-    flat = ((tile, values[0]) for tile, values in classes.pieces())
-    overview, coarse = thinned(grid, box, flat, np.uint8(UNLABELLED))
-    written = Raster(storage, "probability.tif").stream(grid, shards)
-    flat = ((shard, values[0]) for shard, values in zip(shards, written, strict=True))
-    chance, _ = thinned(grid, box, flat, np.float32("nan"))
-    draw(chance, overview, coarse, roi, threshold).savefig(folder / "map.png", dpi=150)
-    return Totals(*sums.round(4).tolist())
+    def write(key: str, layer: Layer, day: int | None) -> None:
+        pieces = overviews.keeping(layer, day, series.pieces(layer, day))
+        dates = period if day is None else {"date": str(series.days[day])}
+        planes = ((shard, values[None]) for shard, values in pieces)
+        write_cog(storage, key, series.grid, layer, planes, {**series.attributes, **dates})
 
-
-def _polygons(classes: Mosaic, shards: list[Window], day: str) -> bytes:
-    """The flood as GeoJSON, traced in pixels so that its parts meet at the edges of shards."""
-    whole: list[BaseGeometry] = []
-    cut: list[BaseGeometry] = []
-    for shard in shards:
-        flooded = classes.read(shard) == FLOOD
-        origin = rasterio.Affine.translation(shard.col, shard.row)
-        for shape, _ in rasterio.features.shapes(flooded.view(np.uint8), flooded, transform=origin):
-            polygon = shapely.geometry.shape(shape)
-            on_edge = any(edge % SHARD == 0 for edge in polygon.bounds)
-            (cut if on_edge else whole).append(polygon)
-    polygons = np.array([*whole, *shapely.get_parts(shapely.union_all(cut))], "O")
-    grid = classes.grid
-    placed = shapely.transform(polygons, lambda xy: np.stack(grid.xy(xy[:, 1], xy[:, 0]), axis=1))
-    km2 = shapely.area(polygons) * _pixel_km2(grid, shapely.get_y(shapely.centroid(placed)))
-    table = geopandas.GeoDataFrame({"area_km2": km2.round(6)}, geometry=placed, crs=LONLAT)
-    table = table.assign(date=day).sort_values("area_km2", ascending=False)
-    # GDAL does not report every failure to write, so it writes to memory.
-    text = BytesIO()
-    # RFC 7946 keeps longitudes within ±180, and so cuts the polygons that cross it.
-    table.to_file(text, driver="GeoJSON", layer="flood", index=False, RFC7946="YES")
-    return text.getvalue()
+    with ThreadPoolExecutor(_COGS_AT_ONCE) as pool:
+        list(pool.map(write, *zip(*cogs, strict=True)))
+    chance, classes, day = (PEAK_CHANCE, PEAK_CLASSES, None) if several else (CHANCE, CLASSES, 0)
+    storage.write("flood.geojson", flood_geojson(series.grid, series.pieces(classes, day), period))
+    if table is not None:
+        storage.write("districts.csv", csv_bytes(table.round(4)))
+    images = overviews[chance, day], overviews[classes, day]
+    draw(*images, overviews.grid, result, threshold).savefig(folder / "map.png", dpi=150)
+    storage.write(PAGE, render_page(series, overviews, result, districts, table).encode())
+    keys = (key.partition("/")[0] if key.startswith(SERIES) else key for key in storage.find())
+    return sorted(set(keys), key=lambda key: (key == PAGE, key))

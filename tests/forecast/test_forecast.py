@@ -17,7 +17,7 @@ import gffzarr
 from gffzarr.build import build
 from gffzarr.errors import GffError, InputError
 from gffzarr.forecast import dry_run, forecast
-from gffzarr.forecast.products import _polygons
+from gffzarr.forecast.outlines import flood_geojson
 from gffzarr.grid import Grid, Window
 from gffzarr.labels import Mosaic
 from tests.support import climate, providers
@@ -43,7 +43,8 @@ def test_the_products_agree_and_set_permanent_water_apart(run, recipe, tmp_path)
         {"bbox": recipe["bbox"], "date": "2022-08-17", "sources": recipe},
     )
     assert "20220805" in str(dry_run(run, **request))
-    assert "20220724" in str(dry_run(run, issued="2022-08-05", **request))
+    for limit in ("issued", "radar_before"):
+        assert "20220724" in str(dry_run(run, **{limit: "2022-08-05"}, **request))
     result = forecast(run, out, threshold=0.3, **request)
     (chance, transform), (classes, _) = read(out / "probability.tif"), read(out / "classes.tif")
     bounds = rasterio.transform.array_bounds(*chance.shape, transform)
@@ -62,6 +63,8 @@ def test_the_products_agree_and_set_permanent_water_apart(run, recipe, tmp_path)
     assert polygons.to_crs(6933).area.sum() / 1e6 == pytest.approx(result.flood_km2, rel=0.005)
     record = json.loads((out / "forecast.json").read_text())
     assert record["complete"] and record["inputs"]["s1"]["harmonised_from"] == "gamma0_rtc"
+    assert record["backscatter_harmonised_from"] == "gamma0_rtc" and record["kind"] == "hindcast"
+    assert all("harmonised from gamma0" in t for t in (str(result), (out / "map.html").read_text()))
 
     with pytest.raises(InputError, match="overwrite=True"):
         forecast(run, out, **request)
@@ -141,7 +144,8 @@ def test_polygons_are_whole_across_shards_and_cut_at_180(tmp_path):
     for col in (1568, 1792, 2912):
         classes.put(Window(0, col), np.full((224, 224), 2, np.uint8))
     shards = [Window(0, 0, 224, 1792), Window(0, 1792, 224, 1568)]
-    (tmp_path / "flood.geojson").write_bytes(_polygons(classes, shards, "2022-08-17"))
+    pieces = [(shard, classes.read(shard)) for shard in shards]
+    (tmp_path / "flood.geojson").write_bytes(flood_geojson(classes.grid, pieces, {}))
     joined, cut = geopandas.read_file(tmp_path / "flood.geojson").geometry
     assert joined.geom_type == "Polygon" and joined.area == pytest.approx(2 * 0.0224**2)
     assert cut.bounds[::2] == (-180, 180) and cut.area == pytest.approx(0.0224**2)
@@ -162,7 +166,7 @@ def test_a_model_of_the_release_sample_forecasts_past_the_reanalysis(
         request = {"bbox": box, "date": "2022-08-17", "sources": tmp_path / "sources.yaml"}
         with pytest.raises(GffError, match="2022-08-13"):
             forecast(tmp_path / "run", tmp_path / "out", **request)
-        assert not (tmp_path / "out").exists()
+        assert not list(tmp_path.glob("out/[!.]*"))
 
         climate.write_forecast(tmp_path / "ifs.nc", (18, 46, 21, 49), "2022-08-13", 6)
         for name in ("era5", "era5_land"):
