@@ -1,7 +1,7 @@
 """What a recipe calls for, as far as that is known without a request."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from gffzarr.build.recipe import LabelFile, Recipe
 from gffzarr.build.tiling import grid_over
 from gffzarr.build.truth import needs_cover
 from gffzarr.errors import InputError, some
+from gffzarr.geo import raster_inputs
 from gffzarr.grid import Bounds, Grid
 from gffzarr.sources import context_layers, expand, geotiffs
 
@@ -103,14 +104,19 @@ def files_of(recipe: Recipe, name: str) -> list[Path]:
     return list(filter(None, paths))
 
 
-def _with_sidecars(paths: list[Path]) -> list[Path]:
-    """Not `.aux.xml`, to which a GIS adds statistics merely on opening the file."""
-    names = (
-        name
-        for path in paths
-        for name in (path, Path(f"{path}.msk"), path.with_suffix(".prj"), path.with_suffix(".dbf"))
-    )
-    return [name for name in names if name.exists()]
+def _inputs(paths: list[Path]) -> Iterator[Path | bytes]:
+    """Each file, and whatever beside it or named in it decides its values."""
+    for path in paths:
+        yield path
+        if path.suffix.lower() in (".tif", ".tiff", ".vrt"):
+            yield from raster_inputs(path)
+        yield from (p for p in (path.with_suffix(".prj"), path.with_suffix(".dbf")) if p.exists())
+
+
+def _signature(path: Path) -> bytes:
+    stat = path.stat()
+    small = path.is_file() and stat.st_size <= _HASHED_BYTES
+    return path.read_bytes() if small else f"{stat.st_size} {stat.st_mtime}".encode()
 
 
 def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
@@ -132,8 +138,6 @@ def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
         facts += [recipe.date, recipe.onset, recipe.end, recipe.geometry.wkb_hex]
         facts += [fingerprint(recipe, other, bands) for other in label_inputs(recipe)]
     digest = hashlib.sha256(repr(facts).encode())
-    for path in _with_sidecars(files_of(recipe, name)):
-        stat = path.stat()
-        small = path.is_file() and stat.st_size <= _HASHED_BYTES
-        digest.update(path.read_bytes() if small else f"{stat.st_size} {stat.st_mtime}".encode())
+    for one in _inputs(files_of(recipe, name)):
+        digest.update(one if isinstance(one, bytes) else _signature(one))
     return digest.hexdigest()[:16]

@@ -48,7 +48,8 @@ class Planner:
             places = boxes_of(self.grid, self.tiles)
         inland = places[self.coast.distance_km(shapely.bounds(places)) > INLAND_KM]
         area = shapely.box(*shapely.total_bounds(places))
-        return StaticLayer(self.recipe, name, area, shapely.centroid(inland))
+        needed = self.radar.footprint if self.radar else None
+        return StaticLayer(self.recipe, name, area, shapely.centroid(inland), needed)
 
     def plan(self, names: Sequence[str], bands: needs.Bands, held: CubeReader | None) -> RoiPlan:
         """For these layers. `held` is the cube in the store, if they are to be added to it."""

@@ -1,6 +1,5 @@
 """Which radar an ROI takes: the input scene, and the passes that its labels come from."""
 
-import math
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -63,7 +62,7 @@ def choose_radar(recipe: Recipe) -> Radar:
     """Searches, and downloads nothing."""
     settings, area = recipe.sources.s1, recipe.geometry
     if settings.files and settings.date:
-        scene = open_scene(geotiffs(settings.files), settings.units, edge=math.nan)
+        scene = open_scene(geotiffs(settings.files), settings.units)
         assert scene.grid
         extent = areas.box(*transform_bounds(scene.grid.crs, LONLAT, *scene.grid.bounds))
         footprint = areas.near(extent, area.centroid.x) & area

@@ -55,7 +55,11 @@ def invent_event(folder: Path, tiles_a_side: int = 3) -> Event:
     for name in ("era5", "era5_land"):
         # The invented weather forecast is perfect: it is the weather that then occurs.
         file = f"{roi}-{name.replace('_', '-')}.nc"
-        sources[name] = {"files": file, "forecast_files": file}
+        sources[name] = {
+            "files": file,
+            "forecast_files": file,
+            "forecast_run": first - timedelta(_DAYS),
+        }
     storage.write(_RECIPE, yaml.safe_dump({"invented": True, "sources": sources}).encode())
     for name, frame in _people(site).items():
         storage.write(f"{name}.geojson", frame.to_json().encode())

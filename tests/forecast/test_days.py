@@ -18,6 +18,7 @@ import yaml
 import gffzarr
 from gffzarr.errors import GffError
 from gffzarr.forecast import dry_run, forecast
+from tests.support import climate
 
 
 def read(path):
@@ -116,6 +117,25 @@ def test_an_issue_day_keeps_out_the_weather_that_then_occurred(
     assert np.nanmax(abs(plain - seen)) > 1e-4 and kinds == ["forecast", "forecast", "hindcast"]
 
 
+def test_members_of_the_open_ensemble_need_no_login(store, tiny, local, tmp_path, monkeypatch):
+    monkeypatch.delenv("CDSAPI_KEY", raising=False)
+    rain = {"inputs": ["hand", "era5"], "bands": {"era5": ["total_precipitation"]}, "epochs": 1}
+    run = gffzarr.train(store, tmp_path / "run", tiny | rain | {"issue_days_before": 0})
+    files = {name: {"files": file_of(local, f"{name}.tif")} for name in ("hand", "worldcover")}
+    with climate.climate_service() as service:
+        service.ifs.publish(local["bbox"], "2026-07-06", "2026-07-11", names=["tp"])
+        sources = {"sources": service.settings() | files, "cache": tmp_path / "cache"}
+        days = {"issued": "2026-07-10", "date": "2026-07-10", "until": "2026-07-11"}
+        result = forecast(
+            run, tmp_path / "out", bbox=local["bbox"], sources=sources, members=3, **days
+        )
+        assert max(path[path.rindex("/") + 1 :] for path in service.ifs.asked()) < "20260710"
+    assert "run of 2026-07-09" in result.weather["era5"]["2026-07-11"]
+    assert [member["weather_member"] for member in result.members] == [0, 1, 2]
+    assert np.nanmax(read(tmp_path / "out" / result.days[1]["spread"])) > 0
+    assert "radar of" not in str(result)
+
+
 def test_the_table_adds_up_and_keeps_names_as_text(days, local, names):
     out, result = days
     table = pd.read_csv(out / "districts.csv")
@@ -169,13 +189,14 @@ def test_a_day_without_rain_data_gives_no_forecast(weather_run, copied, tmp_path
     assert (read(tmp_path / "out/classes.tif")[250:] != 255).mean() < 0.05
 
 
-@pytest.mark.parametrize(("most", "cause"), [(60, "physically impossible"), (2.9, "far outside")])
-def test_rain_in_millimetres_is_refused(weather_run, copied, tmp_path, most, cause):
-    with netCDF4.Dataset(file_of(copied, "era5.nc"), "a") as file:
-        rain = file["total_precipitation"]
-        rain[:] = np.minimum(1000 * rain[:], most)
-    with pytest.raises(GffError, match=cause):
-        forecast(weather_run, tmp_path / "out", **copied)
+def test_rain_in_millimetres_is_refused(weather_run, copied, tmp_path):
+    """In a dry spell, it is within the range of what is possible in metres."""
+    for most, cause in ((60, "physically impossible"), (2.9, "far outside")):
+        with netCDF4.Dataset(file_of(copied, "era5.nc"), "a") as file:
+            rain = file["total_precipitation"]
+            rain[:], rain.units = np.minimum(1000 * rain[:], most), "m"
+        with pytest.raises(GffError, match=cause):
+            forecast(weather_run, tmp_path / "out", **copied)
     assert forecast(weather_run, tmp_path / "out", extrapolate=True, **copied).files
 
 
