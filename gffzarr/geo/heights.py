@@ -21,7 +21,7 @@ _METRES = {
     r"(int(l|ernational)?)?(ft|foot|feet)(int(l|ernational)?)?": _FOOT,
     r"(us)?(survey)?(ft|foot|feet)(us)?(survey)?": _SURVEY_FOOT,
 }
-_DATUM = r"((above|a)?(mean)?(sealevel|m?sl))?"
+_DATUM = r"((above|a)?(mean)?(sealevel|m?sl|geoid|(egm|navd|ngvd)\d+(geoid)?))?"
 _NO_UNIT = ("", "1", "none", "unknown", "unspecified")
 # Fill values that files leave undeclared. In a small unit they would pass for real heights.
 _VOIDS = (-9999.0, -32767.0, -32768.0)

@@ -102,8 +102,15 @@ class _Reader:
         elif self.nested or source.find("ScaleRatio") is not None:
             raise InputError(f"its VRTs are nested too deeply, or rescaled. {_CONVERT}")
         else:
-            inner = self.inner(url).bands[number - 1]
-            rasters = [replace(one, overrides=said.over(one.overrides)) for one in inner]
+            grid, bands = self.inner(url)
+            claimed = Grid.from_transform(
+                self.grid.crs, self._placement(source).transform, grid.shape
+            )
+            if claimed.locate(grid, snap=True) != grid.extent:
+                raise InputError(f"it moves another VRT. {_CONVERT}")
+            rasters = [
+                replace(one, overrides=said.over(one.overrides)) for one in bands[number - 1]
+            ]
         self.count += len(rasters)
         if self.count > MAX_SOURCES:
             raise InputError(f"it has over {MAX_SOURCES:,} sources. Make one for a smaller area.")

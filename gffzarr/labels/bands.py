@@ -12,7 +12,7 @@ import pandas as pd
 import shapely
 
 from gffzarr.errors import InputError, some
-from gffzarr.geo import OpenRaster, Raster, is_vrt, read_vrt
+from gffzarr.geo import OpenRaster, Raster, extent_of, is_vrt, read_vrt
 from gffzarr.io import Storage
 
 _POLARISATION = re.compile(r"(?<![A-Z])I?(VV|VH|HH|HV)(?![A-Z])")
@@ -72,6 +72,9 @@ def find_bands(files: Sequence[Storage], name: str) -> tuple[list[list[Band]], b
         )
     for pieces in chosen:
         _check_one_pass(pieces, name)
+    vv, vh = (shapely.union_all([extent_of(band.raster) for band in pieces]) for pieces in chosen)
+    if (vv & vh).area < 0.1 * min(vv.area, vh.area):
+        raise InputError(f"{name}: its two bands cover different ground. Give VV and VH of one.")
     return chosen, named
 
 

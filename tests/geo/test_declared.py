@@ -124,6 +124,7 @@ def heights(path, stored, crs=UTM.crs, unit=None, tags=None, scale=1):
         (8 / 0.3048, {"tags": {"units": "Feet"}}),
         (8 / 0.3048, {"crs": "EPSG:32631+6360"}),
         (80 / 0.3048, {"unit": "ftUS", "scale": 0.1}),
+        (8 / 0.3048, {"unit": "ft (NAVD88)"}),
         (800, {"unit": "cm"}),
     ],
 )

@@ -119,6 +119,7 @@ def test_a_third_band_of_ones_and_zeros_is_a_mask(tmp_path, names):
         (lambda d: pair(d, "a", (DB * 100).astype("i2")), "db", "lost its scale"),
         (lambda d: pair(d, "a", (DB * 10).astype("i2")), "auto", "lost its scale"),
         (lambda d: pair(d, "a", (POWER * 1e4).astype("u2")), "linear", "digital numbers"),
+        (lambda d: tuple(tiles(d, DB[:1], None)), "auto", "different ground"),
         (lambda d: pair(d, "a", POWER), "db", "too high for dB"),
         (lambda d: pair(d, "a", DB), "linear", "mostly negative"),
         (lambda d: (*pair(d, "a", DB), *pair(d, "b", DB)), "auto", "same ground"),
