@@ -1,8 +1,9 @@
 """Running a mapper on windows of a scene, with neighbouring windows sharing one read."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
@@ -10,14 +11,17 @@ import numpy as np
 
 from gffzarr.errors import GffError, InputError
 from gffzarr.grid import Grid, Window
+from gffzarr.io import run_tasks
 from gffzarr.labels.mappers import Batch, LocalMapper, Mapper
 from gffzarr.labels.mosaic import by_cell, gather, grown, hull, read_window
-from gffzarr.schema import SHARD, TILE, UNLABELLED
+from gffzarr.schema import SHARD, TILE, UNLABELLED, tally_impossible
 from gffzarr.store import FineSource
 
 # The windows that start in one square of this side are one task.
 CELL = 4 * TILE
 BATCH_SIZE = 16
+
+_Work = Callable[[list[Window]], dict[Window, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Inputs:
     post: FineSource
     pre: Sequence[FineSource]
     layers: Mapping[str, FineSource]
+    # Tiles near which a value was outside its physical range.
+    _suspect: set[Window] = field(default_factory=set)
 
     def with_radar(self, tiles: Sequence[Window]) -> list[Window]:
         """The tiles of which the in-event scene saw some part."""
@@ -36,11 +42,34 @@ class Inputs:
 
     def infer(self, windows: Sequence[Window], mapper: Mapper) -> dict[Window, np.ndarray]:
         """Logits [member, 3, y, x] of the windows that have radar, NaN where they have none."""
-        return gather([partial(self._infer, cell, mapper) for cell in by_cell(windows, CELL)])
+        return self._run(partial(self._infer, mapper=mapper), by_cell(windows, CELL))
 
     def classify(self, tiles: Sequence[Window], mapper: LocalMapper) -> dict[Window, np.ndarray]:
         """The classes of the tiles that have radar, unlabelled where they have none."""
-        return gather([partial(self._classify, cell, mapper) for cell in by_cell(tiles, SHARD)])
+        return self._run(partial(self._classify, mapper=mapper), by_cell(tiles, SHARD))
+
+    def impossible_values(self) -> dict[str, int]:
+        """How many values were outside their physical range in the tiles so far, by input.
+
+        Windows overlap, so the tiles near such values are read again to count each value once.
+        """
+        tiles = [part for tile in sorted(self._suspect) if (part := tile.overlap(self.grid.extent))]
+        sources = [("post", self.post), *(("pre", pre) for pre in self.pre), *self.layers.items()]
+        counts: Counter[str] = Counter()
+        for name, source in sources:
+            read = partial(_read_all, source, self.grid)
+            tasks = [partial(_tallied, read, cell) for cell in by_cell(tiles, SHARD)]
+            counts[name] += sum(count for _, count in run_tasks(tasks))
+        return dict(+counts)
+
+    def _run(self, work: _Work, cells: list[list[Window]]) -> dict[Window, np.ndarray]:
+        results = {}
+        outcomes = run_tasks([partial(_tallied, work, cell) for cell in cells])
+        for cell, (found, impossible) in zip(cells, outcomes, strict=True):
+            results |= {Window(*window): values for window, values in found.items()}
+            if impossible:
+                self._suspect.update(tile for window in cell for tile in window.blocks())
+        return results
 
     def _radar(self, source: FineSource, area: Window) -> tuple[np.ndarray, np.ndarray]:
         """A scene's values, and its valid pixels. Zeros in both bands mark a swath's edge."""
@@ -113,6 +142,19 @@ class Inputs:
                 values[..., ~np.pad(seen[window], _padding(seen[window]))] = np.nan
                 results[window] = values
         return results
+
+
+def _tallied(work: _Work, windows: list[Window]) -> tuple[dict[Window, np.ndarray], int]:
+    """The work's result, and how many impossible values it met."""
+    with tally_impossible() as tally:
+        return work(windows), tally.count
+
+
+def _read_all(source: FineSource, grid: Grid, windows: list[Window]) -> dict[Window, np.ndarray]:
+    """Read windows and keep nothing."""
+    for _ in source(grid, windows):
+        pass
+    return {}
 
 
 def _part(values: np.ndarray, area: Window, window: Window) -> np.ndarray:

@@ -129,15 +129,20 @@ def label(
             raise InputError(f"{scene.name} has no grid of its own. Give grid=.")
         check_size(area)
         layers = {
-            name: open_layer(name, layer, area, storage_options)
+            name: open_layer(name, layer, area, storage_options, scene.read)
             for name, layer in given.items()
             if layer is not None
         }
         cover = layers.pop("worldcover", None)
         inputs = Inputs(area, scene.read, [before.read for before in pres], layers)
         lines = None if rivers is None else read_rivers(rivers, area, storage_options)
-        mapper = mapper.loaded()
-        raw, dropped = _map_scene(inputs, mapper, lines, max_tiles, progress)
+        mapper, blank = mapper.loaded(), _unstored(scene, area)
+        raw, dropped = _map_scene(inputs, mapper, lines, blank, max_tiles, progress)
+        impossible = inputs.impossible_values()
+        for name, count in impossible.items():
+            _log.warning(
+                "Mapping %s: %d impossible values in %s count as missing.", scene.name, count, name
+            )
         maps = {n: clean_mosaic(m, area, m.chunks, cleaning, cover) for n, m in raw.items()}
         if not maps[mapper.name].chunks:
             _log.info("No tile of %s can be mapped.", scene.name)
@@ -150,6 +155,7 @@ def label(
             "pre_scenes": "; ".join(before.name for before in pres),
             "layers_given": " ".join(name for name, layer in given.items() if layer is not None),
             "dropped_tiles": dropped,
+            **{f"impossible_values_{name}": count for name, count in impossible.items()},
             **asdict(cleaning),
         }
         labels = Labels(maps.pop(mapper.name), maps, position, attributes)
@@ -167,10 +173,16 @@ class NothingToMap(InputError):
     """No pixel has radar in every scene."""
 
 
+def _unstored(scene: Scene, grid: Grid) -> set[Window]:
+    """The tiles that a sparse file leaves out, which need not be read."""
+    if scene.stored is None or grid != scene.grid:
+        return set()
+    return set(grid.extent.blocks()) - {tile for part in scene.stored for tile in part.blocks()}
+
+
 def _map_scene(
-    inputs: Inputs, mapper: Mapper, rivers: Any, max_tiles: int, progress: bool
+    inputs: Inputs, mapper: Mapper, rivers: Any, blank: set[Window], max_tiles: int, progress: bool
 ) -> tuple[dict[str, Mosaic], int]:
-    blank: set[Window] = set()
     if rivers is None:
         seeds = list(inputs.grid.extent.blocks())
         max_tiles = len(seeds)

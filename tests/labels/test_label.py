@@ -14,7 +14,7 @@ from gffzarr.errors import GffError, InputError
 from gffzarr.geo import Raster, Warped
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
-from gffzarr.labels import Ensemble, Mapper, NothingToMap, label, label_to, open_scene, seeds
+from gffzarr.labels import Ensemble, Mapper, NothingToMap, Scene, label, label_to, open_scene, seeds
 from gffzarr.labels.mosaic import read_window
 from tests.labels.scenes import UTM, Field, radar, write_tif
 
@@ -134,6 +134,31 @@ def test_every_pixel_that_every_scene_saw_is_mapped(mapper):
     assert labels.attributes["dropped_tiles"] == 1
     with pytest.raises(NothingToMap):
         label(Field(post * np.nan), grid=UTM, mapper=mapper)
+
+
+@pytest.mark.parametrize("mapper", ["threshold", DarkVH()])
+def test_impossible_values_are_unmapped_and_counted_once(tmp_path, caplog, mapper):
+    post, hand = DURING.copy(), np.ones((1, *UTM.shape), "f4")
+    post[0, 220:230, 220:230], hand[0, 9, :7] = 3e38, -3e38
+    files = write_tif(tmp_path / "post.tif", post), write_tif(tmp_path / "hand.tif", hand)
+    labels = label(files[0], hand=files[1], mapper=mapper)
+    assert (labels.floodmap.read() == 255).sum() == 100
+    counts = {key: n for key, n in labels.attributes.items() if key.startswith("impossible")}
+    assert counts == {"impossible_values_post": 100, "impossible_values_hand": 7}
+    assert "100 impossible values in post" in caplog.text
+
+
+def test_tiles_that_a_sparse_scene_does_not_store_are_not_read():
+    source = Field(DURING)
+    labels = label(Scene(source, "sparse", UTM, [Window(0, 0, 100, 100)]))
+    assert labels.rowcols.tolist() == [[0, 0]] and labels.attributes["dropped_tiles"] == 3
+    assert source.asked == [Window(0, 0, 336, 336)]
+
+
+def test_heights_that_stop_short_of_the_radar_are_refused(tmp_path):
+    hand = write_tif(tmp_path / "hand.tif", np.ones((1, 448, 200), "f4"))
+    with pytest.raises(InputError, match=r"hand\.tif"):
+        label(write_tif(tmp_path / "post.tif", DURING), hand=hand)
 
 
 class EdgeBiased(Mapper):

@@ -3,9 +3,6 @@
 Areas are shapely geometries in degrees, whose longitudes may pass 180. Days are UTC.
 """
 
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Any, Literal, Self
 
@@ -14,9 +11,9 @@ from pydantic import Field, model_validator
 from shapely.geometry.base import BaseGeometry
 
 from gffzarr.errors import DownloadError, InputError
-from gffzarr.geo import Raster, Warped
-from gffzarr.grid import Grid, Window
+from gffzarr.geo import Polarised, Raster, Warped
 from gffzarr.io import Storage
+from gffzarr.schema import mask_impossible
 from gffzarr.sources.context_layers import ContextSettings
 from gffzarr.sources.options import Cache, Day
 from gffzarr.sources.radar import asf, planetary
@@ -133,21 +130,10 @@ def event_passes(
 
 
 def _positive(values: np.ndarray) -> np.ndarray:
-    """SNAP writes 0 beyond the swath."""
+    """SNAP writes 0 beyond the swath. VV and VH have one range of possible values."""
+    values, _ = mask_impossible(values, ["VV"] * len(values))
     values[values <= 0] = np.nan
     return values
-
-
-@dataclass(frozen=True)
-class _Both:
-    vv: FineSource
-    vh: FineSource
-
-    def __call__(self, grid: Grid, windows: Sequence[Window]) -> Generator[np.ndarray, None, None]:
-        with closing(self.vv(grid, windows)) as vv, closing(self.vh(grid, windows)) as vh:
-            # Neither is run to its end: rasterio's environments must close in reverse order.
-            for _ in windows:
-                yield np.concatenate([next(vv), next(vh)])
 
 
 def read_pass(
@@ -157,7 +143,8 @@ def read_pass(
     if settings.provider == "asf":
         folder = cache.path / "sentinel1"
         paths = [p for s in overflight.scenes for p in asf.processed(s, area, folder, settings.gpt)]
-        return Warped([Raster(Storage(path), bands=(1, 2)) for path in paths], prepare=_positive)
+        rasters = [Raster(Storage(path), bands=(1, 2)) for path in paths]
+        return Polarised(Warped(rasters, prepare=_positive))
 
     def asset(scene: Any, role: str) -> Raster:
         file = CachedFile.find(scene.files[role], cache, planetary.Signer(settings.address))
@@ -170,7 +157,7 @@ def read_pass(
         for role in ("vv", "vh")
     )
     if not settings.harmonise:
-        return _Both(vv, vh)
+        return Polarised(vv, vh)
     main = max(overflight.scenes, key=lambda scene: (scene.footprint & area).area)
     swath = Swath.of(main.footprint, main.direction)
-    return Harmonised(_Both(vv, vh), swath or MID_SWATH_DEGREES)
+    return Harmonised(Polarised(vv, vh), swath or MID_SWATH_DEGREES)
