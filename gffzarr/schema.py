@@ -187,9 +187,12 @@ WATER = _classes(
     "water", "Forecast water", UNLABELLED, {0: ("background", _DRY), 1: ("water", _FLOODED)}
 )
 PROBABILITY = Layer("probability", "fine", "Forecast probability of water", {"probability": "1"})
+SPREAD = Layer(
+    "spread", "fine", "Standard deviation of the members' probabilities", {"spread": "1"}
+)
 CUBE_LAYERS: Mapping[str, Layer] = {
     **LAYERS,
-    **{layer.name: layer for layer in (JRC_WATER, WATER, PROBABILITY)},
+    **{layer.name: layer for layer in (JRC_WATER, WATER, PROBABILITY, SPREAD)},
 }
 
 # The least and greatest value that each band can physically have, in its stored unit. The limits

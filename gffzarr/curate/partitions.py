@@ -17,14 +17,13 @@ from scipy.cluster.hierarchy import DisjointSet
 from gffzarr.curate import leaks
 from gffzarr.curate.balance import deal
 from gffzarr.curate.basins import PARTITION_LEVEL, Basins, Paths, read_basin_file, read_basins
-from gffzarr.curate.footprints import footprints
 from gffzarr.curate.gauges import read_gauges
 from gffzarr.curate.leaks import Leak
 from gffzarr.errors import InputError, StoreError, some
 from gffzarr.geo import csv_bytes
 from gffzarr.io import Location
 from gffzarr.schema import PARTITIONS, SampleSpec
-from gffzarr.store import NO_PARTITION, Snapshot, catalogs, index
+from gffzarr.store import NO_PARTITION, Snapshot, catalogs, index, roi_shapes
 
 # How far an ROI at sea, or a gauge on the shore, may be from its basin.
 ROI_REACH_DEGREES, GAUGE_REACH_DEGREES = 0.5, 0.1
@@ -77,7 +76,7 @@ def split(
     if drawing and GAUGES in store.commit.files and gauges is None:
         raise InputError("The store lists gauges by partition. Give `gauges=` to assign them anew.")
     world = recorded or _given_basins(basins, level)
-    shapes = footprints(store, rois.index)
+    shapes = roi_shapes(store, rois.index)
     homes = _homes(world, shapes)
     pairs = list(leaks.neighbours(store, shapes, SampleSpec()))
     gauge_homes = world.nearest(points.to_numpy(), GAUGE_REACH_DEGREES)
@@ -141,7 +140,7 @@ def audit(
     store = Snapshot.open(store, storage_options)
     rois = store.roi_table[store.roi_table["partition"] != NO_PARTITION]
     world = _given_basins(basins, level) if basins else _recorded_basins(store)
-    shapes = footprints(store, rois.index)
+    shapes = roi_shapes(store, rois.index)
     ids = _basin_ids(rois, world, _homes(world, shapes) if world else None)
     pairs = [*leaks.shared_basins(ids), *leaks.neighbours(store, shapes, spec or SampleSpec())]
     return _across(pairs, rois["partition"])

@@ -17,7 +17,6 @@ from gffzarr.curate.basins import CANDIDATE_LEVEL, SELECTION_COLUMNS, Basins, re
 from gffzarr.curate.coverage import seen_part
 from gffzarr.curate.cyclones import read_cyclones
 from gffzarr.curate.floods import exclusions, read_floods
-from gffzarr.curate.footprints import footprints
 from gffzarr.curate.importing import check_credentials, write_activation
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.outputs import Folder
@@ -28,7 +27,7 @@ from gffzarr.errors import GffError, InputError, redact, some
 from gffzarr.geo import csv_bytes
 from gffzarr.io import Location, Storage
 from gffzarr.schema import FLOODED_TILE_PIXELS
-from gffzarr.store import Snapshot, index
+from gffzarr.store import Snapshot, index, roi_shapes
 
 _log = logging.getLogger(__name__)
 
@@ -159,7 +158,7 @@ class _Run:
         tiles = store.tiles
         flooded_tiles = (tiles["n_flooded"] > FLOODED_TILE_PIXELS).groupby(tiles["roi"]).sum()
         sites = {}
-        for roi, shape in footprints(store, ids).items():
+        for roi, shape in roi_shapes(store, ids).items():
             row = store.roi_table.loc[roi]
             wet = (
                 row["label_source"] == "kurosiwo" or flooded_tiles[roi] >= self.recipe.flooded_tiles

@@ -1,5 +1,8 @@
 """Areas in degrees, from bounds or a file of polygons. Their longitudes may run on past 180."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import shapely
 from shapely.affinity import translate
@@ -32,11 +35,26 @@ def size_km(area: BaseGeometry) -> tuple[float, float]:
 
 
 def read_polygons(
-    location: Location, layer: str | None = None, setting: str | None = None
+    location: Location,
+    layer: str | None = None,
+    setting: str | None = None,
+    *,
+    prefer: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> np.ndarray:
-    """The polygons in a vector file: in degrees, repaired, and each in one piece."""
+    """The polygons in a vector file: in degrees, repaired, and each in one piece.
+
+    The arguments are those of `read_vectors`.
+    """
     name = file_name(location)
-    shapes = read_vectors(location, layer=layer, setting=setting, columns=()).geometry
+    shapes = read_vectors(
+        location,
+        layer=layer,
+        setting=setting,
+        prefer=prefer,
+        columns=(),
+        storage_options=storage_options,
+    ).geometry
     if lost := np.flatnonzero(shapes.isna()).tolist():
         raise InputError(f"{name} has no readable shape in rows {some(lost)}, counting from 0.")
     parts = unwrapped_parts(to_lonlat(shapes, name))

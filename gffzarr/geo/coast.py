@@ -65,7 +65,7 @@ class Coastline:
         distance = np.zeros(len(boxes), "float32")
         if len(boxes):
             shore = _load(self._file)
-            land = shore if shore.encloses_land else _load(None)
+            land = shore if shore.encloses_land else world_shore()
             on_land = land.holds(*((boxes[:, :2] + boxes[:, 2:]) / 2).T)
             distance[on_land] = shore.distance_km(boxes[on_land])
         return distance
@@ -186,6 +186,11 @@ def _seams(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         | both((from_greenwich < SEAM_DEGREES) & ((lat < -60) | map_ends_at_greenwich))
         | (both(lat < -85) & (np.abs(np.diff(lat)) < SEAM_DEGREES))
     )
+
+
+def world_shore() -> _Shore:
+    """GSHHG's shoreline, read once in each process."""
+    return _load(None)
 
 
 def _load(file: _File | None) -> _Shore:

@@ -13,6 +13,7 @@ from .damage import Finding as Finding
 from .events import event_table as event_table
 from .exporting import export as export
 from .exporting import export_layer as export_layer
+from .footprints import roi_shapes as roi_shapes
 from .impossible import IMPOSSIBLE as IMPOSSIBLE
 from .impossible import impossible_as_lines as impossible_as_lines
 from .impossible import impossible_values as impossible_values

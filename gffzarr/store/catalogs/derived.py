@@ -35,9 +35,13 @@ def refresh(storage: Storage, everything: bool = False) -> None:
 
     The ledger goes last and records what the rest describe, so only stale items are rewritten.
     """
+    # Not at the top: opening a store must not load GEOS.
+    from gffzarr.store.catalogs.geoparquet import geoparquet_objects
+
     snapshot = Snapshot(storage)
     ledger = None if everything else read_ledger(storage)
-    while ledger is None or ledger["commit"] != vars(snapshot.commit):
+    # Version 0.1.0 writes no GeoParquet, and drops that key from a ledger that it rewrites.
+    while ledger is None or ledger["commit"] != vars(snapshot.commit) or "geoparquet" not in ledger:
         rois = snapshot.roi_table
         cubes = (rois["path"] + " " + rois["layers"]).to_dict()
         described, records = (ledger["cubes"], ledger["objects"]) if ledger else ({}, {})
@@ -48,13 +52,19 @@ def refresh(storage: Storage, everything: bool = False) -> None:
         ]
         for written in run_tasks(tasks):
             records |= written
+        records |= _write(storage, geoparquet_objects(snapshot, afresh=everything))
         arrays, root = roi_table_objects(rois)
         collection = stac.collection(rois, snapshot.commit.tables)
         tops = {stac.COLLECTION: to_json(collection), stac.CATALOG: to_json(stac.catalog())}
         records |= _write(storage, arrays) | _write(
             storage, root | tops | {INTAKE: intake_yaml(rois)}
         )
-        ledger = {"commit": vars(snapshot.commit), "cubes": cubes, "objects": records}
+        ledger = {
+            "commit": vars(snapshot.commit),
+            "cubes": cubes,
+            "objects": records,
+            "geoparquet": True,
+        }
         storage.write(LEDGER, sealed("gffzarr-catalogs", ledger))
         snapshot = Snapshot(storage)
 
