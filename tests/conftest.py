@@ -1,5 +1,7 @@
 import os
 import shutil
+import socket
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +22,17 @@ for name in [name for name in os.environ if name.startswith("AWS_")]:
 os.environ.update(servers.ENVIRONMENT)
 # Two test processes share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def _stay_on_loopback(event, arguments):
+    """A test that forgets to imitate a provider fails before it looks the provider up."""
+    if event == "socket.getaddrinfo":
+        host = arguments[0].decode() if isinstance(arguments[0], bytes) else arguments[0]
+        if host not in (None, "", "127.0.0.1", "::1", "localhost", socket.gethostname()):
+            raise RuntimeError(f"Tests reach nothing but loopback, so not {host}.")
+
+
+sys.addaudithook(_stay_on_loopback)
 
 
 @pytest.fixture(autouse=True)
