@@ -10,7 +10,7 @@ from gffzarr.geo import Table
 
 _PARTS = ("year", "month", "day")
 _DATES = {"began": "start", "ended": "end"}
-HEADINGS = {
+HEADINGS: dict[str, tuple[str, ...]] = {
     **{f"{side} {part}": (side + part,) for side in _DATES.values() for part in _PARTS},
     "number": ("disno", "disasterno"),
     "type": ("disastertype", "type"),
