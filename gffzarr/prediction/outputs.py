@@ -2,7 +2,7 @@
 
 predictions.json   what is covered; written first, and marked complete last
 rois/<id>.zarr     a cube for each ROI: shards, then metadata, then its manifest
-cog/               `<id>.tif` and `<id>-probability.tif`, copied from the cubes
+cog/               `<id>.tif`, `<id>-probability.tif` and `<id>-spread.tif`, copied from the cubes
 """
 
 from collections import Counter, defaultdict
@@ -18,12 +18,16 @@ from gffzarr.grid import Window
 from gffzarr.io import PARTIAL, Storage, progress_bar
 from gffzarr.prediction.blending import windows_of
 from gffzarr.prediction.ensembles import TilePrediction
-from gffzarr.schema import PROBABILITY, SHARD, WATER
+from gffzarr.schema import PROBABILITY, SHARD, SPREAD, WATER
 from gffzarr.scoring import PREDICTIONS
 from gffzarr.store import CubeReader, CubeWriter, Roi, cube_path, manifest_key, remove_cube
 from gffzarr.training import Calibration
 
-_COG_KEYS = {WATER.name: "cog/{}.tif", PROBABILITY.name: "cog/{}-probability.tif"}
+_COG_KEYS = {
+    WATER.name: "cog/{}.tif",
+    PROBABILITY.name: "cog/{}-probability.tif",
+    SPREAD.name: "cog/{}-spread.tif",
+}
 
 
 def begin(storage: Storage, record: Mapping[str, Any], overwrite: bool) -> list[str]:
@@ -91,6 +95,8 @@ def write_cube(
     attributes = {f"calibration_{name}": value for name, value in fitted.items()}
     writer = CubeWriter(storage, cube_path(roi.id), roi, {PROBABILITY.name: attributes})
     names = [WATER.name, PROBABILITY.name] if calibrations else [WATER.name]
+    if len(calibrations) > 1:
+        names.append(SPREAD.name)
     written = [
         writer.write_shard(name, shard, ((t.window, getattr(t, name)[None]) for t in held))
         for shard, held in _by_shard(windows_of(tiles), predicted)

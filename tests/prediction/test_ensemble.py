@@ -43,6 +43,7 @@ def test_runs_with_other_inputs_predict_their_mean(store, run, other, tmp_path):
     a, b, mean = (fine(tmp_path / name, roi) for name in ("a", "b", "mean"))
     each = np.stack([a["probability"], b["probability"], a["probability"]])
     np.testing.assert_allclose(mean["probability"], each.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(mean["spread"], each.std(axis=0), atol=1e-6)
     agreed = a["water"] == b["water"]
     assert mean["water"].where(agreed).equals(a["water"].where(agreed)) and not agreed.all()
     with pytest.raises(InputError, match="other predictions"):
