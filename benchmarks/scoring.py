@@ -1,4 +1,4 @@
-"""Tiles scored a second from local disk, for Zarr and GeoTIFF forecasts of invented data."""
+"""Tiles scored a second from local disk, with and without probabilities, on invented data."""
 
 import argparse
 from pathlib import Path
@@ -7,16 +7,19 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import rasterio
+import torch
 from rasterio.windows import Window
 
 import gffzarr
 from benchmarks import common
-from gffzarr.benchmarking.floors import Floor
-from gffzarr.schema import TILE
+from gffzarr.schema import TILE, SampleSpec
 from gffzarr.store import Snapshot
 
-# About half of all radar is darker than this, so the forecast is speckle: the worst to decode.
-FORECAST = Floor("s1", unit="dB", threshold=-11.0)
+
+def speckle(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+    """Water where radar is under -11 dB, as half of it is. Such noise is the worst to decode."""
+    margin = (-11 - 10 * batch["s1"][:, :1].log10()).nan_to_num(0, 0, 0)
+    return torch.cat([torch.zeros_like(margin), margin], dim=1)
 
 
 def plain(store: Snapshot, release: Path, folder: Path) -> list[list[int]]:
@@ -49,16 +52,20 @@ def main() -> None:
     store, release = Snapshot.open(path), common.release(options.rois, options.tiles)
     with TemporaryDirectory() as scratch:
         out = Path(scratch)
-        gffzarr.predict(FORECAST, store, out, split="all", cog=True)
+        spec = SampleSpec(("s1",))
+        gffzarr.predict(speckle, store, out, split="all", spec=spec, probability=True, cog=True)
 
-        def ours(place: Path) -> list[list[int]]:
-            return gffzarr.evaluate(path, place, split="all")["overall"]["counts"]
+        def ours(place: Path, probability: bool = False) -> list[list[int]]:
+            report = gffzarr.evaluate(path, place, split="all", probability=probability)
+            return report["overall"]["counts"]
 
         print(f"{len(store.tiles):,} invented tiles of {options.rois} ROIs, median of 3")
         answers = []
         for name, score in {
             "evaluate, Zarr": lambda: ours(out),
+            "evaluate, Zarr with probabilities": lambda: ours(out, True),
             "evaluate, GeoTIFF": lambda: ours(out / "cog"),
+            "evaluate, GeoTIFF with probabilities": lambda: ours(out / "cog", True),
             "plain rasterio loop, one score": lambda: plain(store, release, out / "cog"),
         }.items():
             timings = []

@@ -86,13 +86,11 @@ def figures(results: Results) -> dict[str, bytes]:
     return {name: _png(figure) for name, figure in found.items()}
 
 
-def html(
-    store: Snapshot, storage: Storage, results: Results, charts: Mapping[str, bytes] | None = None
-) -> str:
+def html(store: Snapshot, storage: Storage, results: Results, charts: Mapping[str, bytes]) -> str:
     """The page, with what `figures` gave as `charts`."""
     return _PAGE.render(
         notes=results.notes,
-        figures={name: _embedded(png) for name, png in (charts or figures(results)).items()},
+        figures={name: _embedded(png) for name, png in charts.items()},
         tables=[*tables(results), *_details(results)],
         maps=[_maps(store, storage, results, fold) for fold in results.folds],
         is_best=lambda value: isinstance(value, Best),

@@ -13,3 +13,4 @@ from .recipe import Recipe as Recipe
 from .recipe import Sources as Sources
 from .recipe import validated as validated
 from .tiling import STEP_DEGREES as STEP_DEGREES
+from .truth import Polygons as Polygons

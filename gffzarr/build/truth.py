@@ -12,7 +12,15 @@ from shapely.geometry.base import BaseGeometry
 
 from gffzarr.build.recipe import LabelFile
 from gffzarr.errors import InputError, some
-from gffzarr.geo import Raster, Warped, inside, mosaic_of
+from gffzarr.geo import (
+    CLASS_CODES,
+    Warped,
+    inside,
+    mosaic_of,
+    polygons_in,
+    recoded,
+    values_in,
+)
 from gffzarr.geo import area as areas
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
@@ -20,16 +28,11 @@ from gffzarr.labels import with_permanent_water
 from gffzarr.schema import (
     BACKGROUND,
     FLOOD,
-    LAYERS,
-    SHARD,
     UNLABELLED,
 )
 from gffzarr.store import FineSource
 
-_CODES = {name: code for code, name in LAYERS["floodmap"].flags.items()} | {
-    "unlabelled": UNLABELLED
-}
-_RELEASE_CLASSES = {code: code for code in _CODES.values()} | {3: UNLABELLED}
+_RELEASE_CLASSES = {code: code for code in CLASS_CODES.values()} | {3: UNLABELLED}
 
 
 def needs_cover(labels: LabelFile) -> bool:
@@ -49,41 +52,18 @@ def from_raster(path: Path, named: Mapping[int, str], grid: Grid) -> tuple[FineS
     ]
     if not rasters:
         raise InputError(f"{path} lies outside the recipe's area.")
-    found = set().union(*map(_values_in, rasters))
+    found = set().union(*map(values_in, rasters))
     with rasters[0].open() as file:
         tags, nodata = file.dataset.tags(), file.dataset.nodata
-    classes = {value: _CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
+    classes = {value: CLASS_CODES[name] for value, name in named.items()} or _RELEASE_CLASSES
     ours = tags.get(f"class_{FLOOD}") == "flood" or (FLOOD in found and nodata != BACKGROUND)
     if found - classes.keys() or not (named or ours):
         raise InputError(
             f"{path}: it holds {some(f'{value:g}' for value in sorted(found))}. Say what each "
             "means under labels.classes, such as {0: background, 1: flood}."
         )
-    source = Warped(rasters, "nearest", "uint8", UNLABELLED, partial(_recoded, classes))
+    source = Warped(rasters, "nearest", "uint8", UNLABELLED, partial(recoded, classes))
     return source, "model" if tags.get("labelling") == "model-labelled" else "user"
-
-
-def _values_in(raster: Raster) -> set[float]:
-    found: set[float] = set()
-    with raster.open() as file:
-        if len(file.bands) != 1:
-            raise raster.fault(f"it has {len(file.bands)} bands, and labels have one.")
-        for block in file.stored_blocks():
-            for window in block.blocks(SHARD):
-                values = file.read(window.overlap(block) or window)
-                found |= set(np.unique(values[~np.isnan(values)]).tolist())
-                if len(found) > 256:
-                    raise raster.fault(
-                        "it holds over 256 different values, so they are not classes."
-                    )
-    return found
-
-
-def _recoded(classes: Mapping[int, int], values: np.ndarray) -> np.ndarray:
-    recoded = np.full_like(values, np.nan)
-    for value, code in classes.items():
-        recoded[values == value] = code
-    return recoded
 
 
 @dataclass(frozen=True)
@@ -104,12 +84,7 @@ class Polygons:
     ) -> "Polygons":
         def around(file: Path, name: str | None, setting: str) -> np.ndarray:
             parts = areas.read_polygons(file, name, setting=setting)
-            turns = np.round((shapely.get_x(shapely.centroid(parts)) - area.centroid.x) / 360)
-            for turn in set(turns) - {0}:
-                parts[turns == turn] = shapely.transform(
-                    parts[turns == turn], partial(np.add, (-360 * turn, 0))
-                )
-            kept = parts[shapely.intersects(area, parts)]
+            kept = polygons_in(parts, area)
             if len(parts) and not len(kept):
                 raise InputError(f"{file} lies outside the recipe's area. Check its CRS.")
             return kept

@@ -15,6 +15,10 @@ from .area import KM_PER_DEGREE as KM_PER_DEGREE
 from .area import search_boxes as search_boxes
 from .area import size_km as size_km
 from .cells import Order as Order
+from .class_maps import CLASS_CODES as CLASS_CODES
+from .class_maps import polygons_in as polygons_in
+from .class_maps import recoded as recoded
+from .class_maps import values_in as values_in
 from .coast import Coastline as Coastline
 from .cog import write_cog as write_cog
 from .crs import crs_name as crs_name

@@ -18,6 +18,7 @@ from .mappers import Mapper as Mapper
 from .mosaic import Mosaic as Mosaic
 from .mosaic import grown as grown
 from .mosaic import hull as hull
+from .outputs import RECORD as RECORD
 from .scenes import Scene as Scene
 from .scenes import open_scene as open_scene
 from .threshold import Threshold as Threshold

@@ -6,6 +6,8 @@ from .maps import roi as roi
 from .maps import rois as rois
 from .mistakes import OUTCOME_COLOURS as OUTCOME_COLOURS
 from .mistakes import add_outcome_legend as add_outcome_legend
+from .mistakes import draw_outcomes as draw_outcomes
+from .mistakes import outcome_classes as outcome_classes
 from .mistakes import outcome_image as outcome_image
 from .mistakes import outcomes as outcomes
 from .mistakes import worst_tiles as worst_tiles

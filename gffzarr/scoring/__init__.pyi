@@ -6,6 +6,7 @@ from .comparison import signed as signed
 from .counts import CELLS as CELLS
 from .counts import MASKS as MASKS
 from .counts import Mask as Mask
+from .counts import count_tiles as count_tiles
 from .covered import coverage as coverage
 from .covered import tiles_digest as tiles_digest
 from .covered import tiles_of as tiles_of
@@ -19,7 +20,9 @@ from .formulas import TITLES as TITLES
 from .formulas import metrics as metrics
 from .formulas import pool as pool
 from .formulas import pool_histograms as pool_histograms
+from .histograms import LEVELS as LEVELS
 from .histograms import PROBABILITY_TITLES as PROBABILITY_TITLES
+from .histograms import count_levels as count_levels
 from .histograms import precision_recall as precision_recall
 from .histograms import probability_metrics as probability_metrics
 from .histograms import reliability as reliability
@@ -28,7 +31,9 @@ from .predictions import PREDICTIONS as PREDICTIONS
 from .predictions import Predictions as Predictions
 from .predictions import cube_path as cube_path
 from .predictions import open_predictions as open_predictions
+from .report import INVENTED as INVENTED
 from .report import Report as Report
+from .report import aligned as aligned
 from .report import caveats as caveats
 from .report import cell as cell
 from .report import how_made as how_made

@@ -178,3 +178,60 @@ def skill(
     typer.echo(json.dumps(scores, indent=2) if as_json else str(scores))
     if figure:
         plot.skill(scores).savefig(figure.expanduser())
+
+
+def _parse_classes(pairs: list[str] | None) -> dict[int, str] | None:
+    try:
+        split = [pair.split("=") for pair in split_commas(pairs) or ()]
+        return {int(value): name.strip() for value, name in split} or None
+    except ValueError:
+        raise InputError("--classes takes VALUE=NAME, such as 0=background,3=flood.") from None
+
+
+@app.command()
+def assess(
+    forecast: Annotated[str, typer.Argument(help="The folder that forecast wrote.")],
+    observed: Annotated[
+        str, typer.Argument(help="The folder that label wrote, a raster, or flood polygons.")
+    ],
+    day: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM-DD", help="One of several days. By default, their peak."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="VALUE=NAME",
+            help="What a raster's values mean: background, permanent_water, flood or unlabelled.",
+        ),
+    ] = None,
+    layer: Annotated[str | None, typer.Option(help="The layer of the flood polygons.")] = None,
+    mapped: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Polygons of the ground that was observed."),
+    ] = None,
+    mapped_layer: Annotated[
+        str | None, typer.Option(help="Their layer, in --mapped or else in OBSERVED.")
+    ] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(help="A folder for the map. By default FORECAST/assessment/DAY."),
+    ] = None,
+    as_json: AsJson = False,
+    storage_option: StorageOptions = None,
+) -> None:
+    """Score a forecast against the flood that was observed, and map its errors."""
+    from gffzarr.forecast import assess
+
+    result = assess(
+        forecast,
+        observed,
+        day=day,
+        classes=_parse_classes(classes),
+        layer=layer,
+        mapped=mapped,
+        mapped_layer=mapped_layer,
+        out=out,
+        storage_options=parse_storage_options(storage_option),
+    )
+    typer.echo(json.dumps(result, indent=2) if as_json else str(result))
