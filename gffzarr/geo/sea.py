@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pyproj import Transformer
 
-from gffzarr.geo.coast import _load
+from gffzarr.geo.coast import world_shore
 from gffzarr.grid import LONLAT, Grid
 
 # The shoreline is simplified and lacks islets: on São Tomé and Príncipe, WorldCover has land up to
@@ -59,7 +59,7 @@ def _clear_of_shore(lon: np.ndarray, lat: np.ndarray, land: bool, km: float) -> 
     position, cells = pd.factorize(rows << 32 | cols)
     west, south = (cells & 0xFFFFFFFF) * _CELL_DEGREES, (cells >> 32) * _CELL_DEGREES - 90
     boxes = np.stack([west, south, west + _CELL_DEGREES, south + _CELL_DEGREES], axis=1)
-    shore = _load(None)
+    shore = world_shore()
     clear = shore.holds(west + _CELL_DEGREES / 2, south + _CELL_DEGREES / 2) == land
     if km:
         clear[clear] = shore.distance_km(boxes[clear]) > km

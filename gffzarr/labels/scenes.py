@@ -78,9 +78,7 @@ def _files_at(files: Files, options: Options) -> list[Storage]:
     return found
 
 
-def open_scene(
-    files: Files, units: str = "auto", storage_options: Options = None, edge: float = math.nan
-) -> Scene:
+def open_scene(files: Files, units: str = "auto", storage_options: Options = None) -> Scene:
     """Open the GeoTIFFs or VRTs of one pass, in dB, linear power or amplitude.
 
     A file holds both polarisations or one, of the whole scene or of a part of it.

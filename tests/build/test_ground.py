@@ -83,3 +83,16 @@ def test_masked_labels_are_unlabelled_although_nodata_is_the_dry_class(tmp_path)
     more = {"onset": "2022-08-10", "labels": {"raster": path, "classes": classes}}
     fine = built(tmp_path / "store", list(grid.bounds), "dem", path, **more)
     assert fine["floodmap"].values[9, [9, 50, 90]].tolist() == [0, 2, 255]
+
+
+def test_a_rerun_notices_a_changed_sidecar_but_not_statistics(tmp_path):
+    grid = Grid(LONLAT, 19.3, 47.2, 1e-3, 1e-3, 9, 9)
+    path = write_tif(tmp_path / "a.tif", np.full((1, 9, 9), 100, "f4"), grid)
+    sidecar, bbox = tmp_path / "a.tif.aux.xml", list(grid.bounds)
+    text = '<PAMDataset><PAMRasterBand band="1">{}</PAMRasterBand></PAMDataset>'
+    built(tmp_path / "store", bbox, "dem", path)
+    sidecar.write_text(text.format('<Metadata><MDI key="STATISTICS_MEAN">100</MDI></Metadata>'))
+    built(tmp_path / "store", bbox, "dem", path)
+    sidecar.write_text(text.format("<UnitType>ft</UnitType>"))
+    with pytest.raises(GffError, match="another dem"):
+        built(tmp_path / "store", bbox, "dem", path)

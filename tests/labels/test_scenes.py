@@ -9,7 +9,7 @@ import rasterio
 from gffzarr.errors import InputError
 from gffzarr.grid import Window
 from gffzarr.io import Storage
-from gffzarr.labels import open_scene
+from gffzarr.labels import label, open_scene
 from gffzarr.labels.mosaic import read_window
 from gffzarr.labels.scenes import open_layer
 from tests.labels.scenes import UTM, radar, vrt_band, write_tif, write_vrt
@@ -157,7 +157,7 @@ def test_heights_must_reach_the_land_that_has_radar(tmp_path):
     whole = open_scene(write_tif(tmp_path / "a.tif", DB))
     half = open_scene(write_tif(tmp_path / "b.tif", np.where(COLS < 48, DB, 0)))
     with pytest.raises(InputError, match="stops short of the scene's land"):
-        open_layer("hand", short, GRID, None, whole.read)
+        label(whole, hand=short)
     assert open_layer("hand", short, GRID, None, half.read)
 
 
