@@ -26,7 +26,6 @@ from gffzarr.build.tiling import grid_over
 from gffzarr.geo.area import KM_PER_DEGREE
 from gffzarr.schema import DEFAULT_INPUTS, LAYERS, SHARD, TILE
 from gffzarr.sources.radar import planetary
-from gffzarr.sources.radar.speckle import lee_sigma
 from tests.support import climate, providers
 
 PASS = "2022-08-05T16:30"
@@ -112,10 +111,6 @@ def peer(site: providers.Providers, recipe: Recipe, name: str, out: Path, thread
         list(pool.map(write, grid.extent.blocks(SHARD)))
 
 
-def _warm_up() -> None:
-    lee_sigma(np.ones((7, 7), np.float32))
-
-
 def _peak_mb() -> int:
     """Linux only. `ru_maxrss` would count the parent's memory at the time of the fork."""
     return round(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024)
@@ -149,8 +144,9 @@ def main() -> None:
         values = {"bbox": bounds, "date": "2022-08-17", "cache": f"{scratch}/cache"}
         layers = [*DEFAULT_INPUTS, "worldcover", "glofas", "jrc_water"]
         layers = ["s1"] if options.radar_only else layers
-        # Loading the compiled speckle filter is start-up, like the worker's imports.
-        client.run(_warm_up)
+        # One tile first, so that no source's time includes the worker's imports.
+        corner = {"bbox": (*bounds[:2], bounds[0] + 0.01, bounds[1] + 0.01), "layers": ["s1"]}
+        build(values | corner | {"sources": sources, "cache": f"{scratch}/warm"}, f"{scratch}/one")
         # Each build adds one layer to the cube, so each time includes the search for radar.
         for count, name in enumerate(layers, 1):
             recipe, site.sent = values | {"layers": layers[:count], "sources": sources}, 0
