@@ -55,9 +55,7 @@ class Origin:
             )
         _check_named(settings, parent.settings.model)
         model, digest = parent.model_and_digest(trust=parent.settings.model)
-        seen = {roi for data in parent.record["data"].values() for roi in data["rois"]}
-        seen.update(parent.record.get("init_from", {}).get("rois", ()))
-        lineage = {"weights": digest, "rois": sorted(seen)}
+        lineage = {"weights": digest, "rois": sorted(parent.seen)}
         return cls(previous, parent.record["settings"], lineage, model.state_dict())
 
     def complete(self, settings: Settings) -> Settings:
