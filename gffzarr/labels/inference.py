@@ -63,7 +63,7 @@ class Inputs:
         return dict(+counts)
 
     def _run(self, work: _Work, cells: list[list[Window]]) -> dict[Window, np.ndarray]:
-        results = {}
+        results: dict[Window, np.ndarray] = {}
         outcomes = run_tasks([partial(_tallied, work, cell) for cell in cells])
         for cell, (found, impossible) in zip(cells, outcomes, strict=True):
             results |= {Window(*window): values for window, values in found.items()}

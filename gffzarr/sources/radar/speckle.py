@@ -9,6 +9,8 @@ from contextlib import suppress
 import numba
 import numpy as np
 
+_F32 = np.float32
+
 # Rows on each side of a pixel in SNAP's window, which is 7×7 by default.
 REACH = 3
 # Lee and others (2009), for one look and a sigma of 0.9, which is how the release was filtered:
@@ -31,7 +33,7 @@ def lee_sigma(image: np.ndarray, cols: int = REACH) -> np.ndarray:
 
 
 @numba.njit(inline="always", error_model="numpy")
-def _estimate(pixel: float, count: float, total: float, squares: float, noise: float) -> float:
+def _estimate(pixel: _F32, count: _F32, total: _F32, squares: _F32, noise: _F32) -> _F32:
     """The least-squares estimate of intensity under multiplicative noise of this variance."""
     mean = total / count
     variance = max(squares / count - mean * mean, _TINY)
