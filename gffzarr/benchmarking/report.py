@@ -38,11 +38,11 @@ _PAGE = jinja2.Template(
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>GFF benchmark</title>
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em }
 h2 { font-size: 1.15em; margin-top: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: left }
-td { min-width: 6.5em }
+td + td:not(:last-child) { white-space: nowrap }
 tr.paper { color: #666; font-style: italic }
 img { max-width: 100% }
 </style>

@@ -1,7 +1,9 @@
 """Integer histograms of probabilities, and the scores and curves that derive from their sums.
 
 A histogram is [2, LEVELS]: how many dry pixels, and how many pixels of water, were given each
-probability. Probabilities are rounded to the nearest 0.001, and nothing else is approximated.
+level of probability. A level is a probability rounded to the nearest 0.001. A confident model puts
+most pixels at 0 or 1, where ties would spoil average precision, so those two are split into finer
+levels: four for each halving of the distance from 0, or from 1.
 """
 
 from typing import Any
@@ -11,8 +13,16 @@ import numpy as np
 from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, UNLABELLED
 
 STEPS = 1000
-LEVELS = STEPS + 1
-PROBABILITIES = np.arange(LEVELS) / STEPS
+# The leading 11 bits of a float32 count quarters of a doubling. Fine levels lie within 2⁻¹¹ of an
+# end, and below 1 they stop at 2⁻²⁵, where float32 does.
+_SHIFT, _NEAR, _NEAREST = 21, 4 * (127 - 11), 4 * (127 - 25)
+_EDGES = (np.arange(_NEAR + 1, dtype=np.int32) << _SHIFT).view(np.float32).astype(float)
+# Each level's probability, as curves name it, and the same rounded to 0.001.
+THRESHOLDS = np.concatenate(
+    [_EDGES, np.arange(1, STEPS) / STEPS, [1 - 0.5 / STEPS], 1 - _EDGES[:_NEAREST:-1]]
+)
+LEVELS = len(THRESHOLDS)
+PROBABILITIES = np.clip((np.arange(LEVELS) - _NEAR) / STEPS, 0, 1)
 PROBABILITY_TITLES = {"brier": "Brier", "average_precision": "AP"}
 # The columns of `Report.histograms`: masked as `CELLS` are, and as `LABEL_CELLS` are.
 HISTOGRAMS = ["histogram", "label_histogram"]
@@ -20,15 +30,28 @@ RELIABILITY_BINS = 10
 _NO_LABEL = FLOOD + 1
 
 
+def levels_of(chances: np.ndarray) -> np.ndarray:
+    """Each probability's level, as int16. NaN, which is allowed where there is no label, gets 0."""
+
+    def quarters(distances: np.ndarray, least: int) -> np.ndarray:
+        leading = np.empty(distances.shape, np.int16)
+        np.right_shift(distances.view(np.int32), _SHIFT, out=leading, casting="unsafe")
+        return leading.clip(np.int16(least), np.int16(_NEAR), out=leading)
+
+    values = np.fmax(chances, 0, dtype=np.float32)
+    levels = quarters(values, 0)
+    levels += _NEAR - quarters(1 - values, _NEAREST)
+    values *= STEPS
+    levels += np.rint(values, out=values).astype(np.int16)
+    return levels
+
+
 def count_levels(labels: np.ndarray, permanent: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """The two `HISTOGRAMS` of some pixels, as [2, 2, LEVELS].
 
     Each pixel's level, mask and label make one number, so a single pass counts them all.
     """
-    scaled = np.multiply(chances, STEPS, dtype=np.float32)
-    # This also replaces NaN, which is allowed where there is no label.
-    np.fmax(scaled, 0, out=scaled)
-    codes = np.rint(scaled, out=scaled).astype(np.uint16)
+    codes = levels_of(chances)
     codes *= 8
     codes += (labels & _NO_LABEL) + permanent.view(np.uint8) * np.uint8(4)
     found = np.bincount(codes.ravel(), minlength=8 * LEVELS).reshape(LEVELS, 2, 4)
@@ -73,9 +96,14 @@ def probability_metrics(histogram: np.ndarray) -> dict[str, float | None]:
     }
 
 
+def _every(steps: int) -> np.ndarray:
+    """The levels at which probabilities of 0, `steps` thousandths and so on, short of 1, begin."""
+    return np.array([0, *range(_NEAR + steps, _NEAR + STEPS, steps)])
+
+
 def reliability(histogram: np.ndarray) -> dict[str, list[Any]]:
     """For each tenth of probability that has pixels: their mean, and the share that is water."""
-    starts, every = np.arange(0, STEPS, STEPS // RELIABILITY_BINS), histogram.sum(axis=0)
+    starts, every = _every(STEPS // RELIABILITY_BINS), histogram.sum(axis=0)
     sums = np.add.reduceat([every, every * PROBABILITIES, histogram[1]], starts, axis=1)
     pixels, expected, water = sums[:, sums[0] > 0]
     return {
@@ -85,13 +113,19 @@ def reliability(histogram: np.ndarray) -> dict[str, list[Any]]:
     }
 
 
-def precision_recall(histogram: np.ndarray, every: int = 1) -> dict[str, list[float]]:
-    """Precision and recall if water were a probability of at least each `every`-th level."""
-    false_alarms, hits = _at_or_above(histogram)[:, ::every]
+def precision_recall(
+    histogram: np.ndarray, levels: np.ndarray | None = None
+) -> dict[str, list[float]]:
+    """Precision and recall if water were a probability of at least each of `levels`.
+
+    By default they are the levels that have pixels.
+    """
+    levels = np.flatnonzero(histogram.any(axis=0)) if levels is None else levels
+    false_alarms, hits = _at_or_above(histogram)[:, levels]
     water = histogram[1].sum()
     kept = (hits + false_alarms > 0) & (water > 0)
     return {
-        "threshold": PROBABILITIES[::every][kept].tolist(),
+        "threshold": THRESHOLDS[levels][kept].tolist(),
         "precision": (hits[kept] / (hits + false_alarms)[kept]).tolist(),
         "recall": (hits[kept] / water).tolist(),
     }
@@ -101,5 +135,5 @@ def curves(histogram: np.ndarray) -> dict[str, dict[str, list[Any]]]:
     """Both curves, at a size to keep in JSON: thresholds are 0.01 apart."""
     return {
         "reliability": reliability(histogram),
-        "precision_recall": precision_recall(histogram, STEPS // 100),
+        "precision_recall": precision_recall(histogram, _every(STEPS // 100)),
     }

@@ -12,7 +12,9 @@ from gffzarr.errors import InputError
 from gffzarr.io import Storage
 from gffzarr.scoring import Report, counting, evaluate
 from gffzarr.scoring.histograms import (
+    THRESHOLDS,
     count_levels,
+    levels_of,
     precision_recall,
     probability_metrics,
     reliability,
@@ -29,19 +31,33 @@ def test_scores_and_curves_agree_with_scikit_learn(shape):
     histogram = count_levels(truth * np.uint8(2), np.zeros_like(truth), chances)[0]
     found, rounded = probability_metrics(histogram), np.rint(chances * 1000).astype(float) / 1000
 
-    for given, brier_error, ap_error in ((rounded, 1e-12, 1e-12), (chances, 1e-5, 2e-3)):
-        assert found["brier"] == pytest.approx(brier_score_loss(truth, given), abs=brier_error)
+    assert found["brier"] == pytest.approx(brier_score_loss(truth, rounded), abs=1e-12)
+    assert found["brier"] == pytest.approx(brier_score_loss(truth, chances), abs=1e-5)
+    binned = THRESHOLDS[levels_of(chances)]
+    assert np.abs(binned - chances).max() <= 0.000501
+    for given, error in ((binned, 1e-12), (chances, 1e-3)):
         expected = average_precision_score(truth, given)
-        assert found["average_precision"] == pytest.approx(expected, abs=ap_error)
-    precision, recall, thresholds = precision_recall_curve(truth, rounded)
-    curve, places = precision_recall(histogram), np.rint(thresholds * 1000).astype(int)
-    np.testing.assert_allclose(np.take(curve["precision"], places), precision[:-1])
-    np.testing.assert_allclose(np.take(curve["recall"], places), recall[:-1])
+        assert found["average_precision"] == pytest.approx(expected, abs=error)
+    precision, recall, thresholds = precision_recall_curve(truth, binned)
+    curve = precision_recall(histogram)
+    np.testing.assert_allclose(list(curve.values()), [thresholds, precision[:-1], recall[:-1]])
     # A bin holds its lower edge here, and its upper edge in scikit-learn.
     observed, predicted = calibration_curve(truth, np.minimum(rounded + 1e-9, 1), n_bins=10)
     bins = reliability(histogram)
     np.testing.assert_allclose([bins["observed"], bins["probability"]], [observed, predicted], 1e-6)
     assert sum(bins["pixels"]) == len(chances)
+
+
+@pytest.mark.parametrize("offset", [-45, -15, 11])
+def test_an_overconfident_model_keeps_its_average_precision(offset):
+    random = np.random.default_rng(0)
+    truth = random.random(20_000) < 0.1
+    margins = offset + 2 * truth + random.standard_normal(len(truth))
+    chances = np.float32(1 / (1 + np.exp(-margins)))
+    histogram = count_levels(truth * np.uint8(2), np.zeros_like(truth), chances)[0]
+    found = probability_metrics(histogram)["average_precision"]
+    assert found == pytest.approx(average_precision_score(truth, chances), abs=0.025)
+    assert levels_of(np.float32([-0.0, 0, 1])).tolist() == [0, 0, len(THRESHOLDS) - 1]
 
 
 def test_no_water_has_a_brier_score_but_no_average_precision():
@@ -127,6 +143,6 @@ def test_the_command_draws_the_curves(store, sharp, tmp_path):
     CliRunner().invoke(app, [*arguments, "--figure", str(tmp_path / "curves.svg")])
     assert "invented data" in (tmp_path / "curves.svg").read_text()
     report = evaluate(store, sharp, fold=0)
-    (line, _), bins = gffzarr.plot.curves(report).axes[0].lines, report["overall"]["reliability"]
-    assert line.get_xdata()[500] == report["overall"]["precision_recall"]["recall"][50]
-    assert len(bins["pixels"]) == 10
+    line = gffzarr.plot.curves(report).axes[0].lines[0]
+    area = -np.diff(line.get_xdata()) @ line.get_ydata()[:-1]
+    assert area == pytest.approx(report["overall"]["average_precision"])
