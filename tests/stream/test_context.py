@@ -16,7 +16,7 @@ from rasterio import Affine
 import gffzarr
 from gffzarr.errors import InputError, StoreError
 from gffzarr.grid import LONLAT, Grid
-from gffzarr.schema import LAYERS, SampleSpec
+from gffzarr.schema import LAYERS, RANGES, SampleSpec
 from gffzarr.stream.buffers import BufferPool
 from gffzarr.stream.context_cache import ContextCells
 from gffzarr.stream.cutting import cut_windows, uncut_windows
@@ -73,7 +73,11 @@ def test_a_batch_has_the_documented_shapes(store):
 
 
 @pytest.mark.parametrize("kind", ["generated", "kurosiwo"])
-def test_rasters_of_their_own_coordinates_come_back_as_the_cell_centres(release, tmp_path, kind):
+def test_rasters_of_their_own_coordinates_come_back_as_the_cell_centres(
+    release, tmp_path, kind, monkeypatch
+):
+    for band in RANGES:
+        monkeypatch.setitem(RANGES, band, (-1e9, 1e9))
     roi = releases.ids(release, kind)[0]
     boxes = geopandas.read_file(releases.file_of(release, roi, "tiles")).to_crs(4326)
     lon, lat = np.array([box.centroid.coords[0] for box in boxes.geometry]).T
