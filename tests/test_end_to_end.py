@@ -84,3 +84,5 @@ def test_the_demo_says_that_it_is_invented_and_can_run_again(tmp_path):
         [text for text in first if "F1" in text] == [text for text in second if "F1" in text] != []
     )
     assert (tmp_path / "invented-predictions.png").read_bytes().startswith(b"\x89PNG")
+    assert first[-1].endswith(str(tmp_path / "forecast/map.html")) and "IoU" in first[-2]
+    assert xr.open_zarr(tmp_path / "forecast/forecast.zarr").sizes["time"] == 7

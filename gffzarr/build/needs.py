@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from gffzarr.build.recipe import LabelFile, Recipe
@@ -20,6 +20,8 @@ STATIC = ("dem", "hand", "worldcover", "jrc_water", "dem_context")
 _SPARE_DEGREES = 0.1
 # Files up to this size are told apart by their bytes, and larger ones by their size and time.
 _HASHED_BYTES = 2**26
+# After this long, a day's weather is in the reanalysis.
+_UNSETTLED = timedelta(days=10)
 # While these are None they are no part of a digest, so stores that lack them stay up to date.
 _OPTIONAL_SETTINGS = (*context_layers.OPTIONAL_SETTINGS, "layer", "mapped_layer")
 
@@ -119,6 +121,13 @@ def _signature(path: Path) -> bytes:
     return path.read_bytes() if small else f"{stat.st_size} {stat.st_mtime}".encode()
 
 
+def _hour_of_live_weather(recipe: Recipe, outlook: context_layers.Outlook) -> list[str]:
+    """The present hour, if providers may soon have newer weather for a forecast's days."""
+    now = datetime.now(UTC)
+    recent = recipe.weather_days(recipe.last_day).max().item() > now.date() - _UNSETTLED
+    return [f"{now:%Y-%m-%dT%H}"] if recent and not (outlook.issued or outlook.offline) else []
+
+
 def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
     """Changes when the recipe would give this layer other values. Places are no part of it."""
     settings = recipe.labels if name == "floodmap" else recipe.sources.of(name)
@@ -134,6 +143,7 @@ def fingerprint(recipe: Recipe, name: str, bands: Bands) -> str:
         facts += [recipe.window_degrees, recipe.days, sorted(bands.get(name, ()))]
     if recipe.outlook and isinstance(settings, context_layers.DailySettings):
         facts += [recipe.outlook.issued, recipe.weather_days(recipe.last_day).tolist()]
+        facts += _hour_of_live_weather(recipe, recipe.outlook)
     if name == "floodmap":
         facts += [recipe.date, recipe.onset, recipe.end, recipe.geometry.wkb_hex]
         facts += [fingerprint(recipe, other, bands) for other in label_inputs(recipe)]

@@ -1,12 +1,15 @@
-"""`gffzarr demo`: invent a release, ingest it, train, predict, score and draw."""
+"""`gffzarr demo`: invent a release, ingest it, train, predict, score, draw and forecast."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gffzarr
+from gffzarr.demo.event import invent_event
 from gffzarr.demo.figure import save_figure
 from gffzarr.demo.world import invent_release
+from gffzarr.forecast import assess, forecast
 
 NOTICE = "All of this data is INVENTED. The scores say nothing about real floods."
 # Small enough to train on two cores in well under a minute.
@@ -41,4 +44,12 @@ def run_demo(
         say(f"\n{name}\n{gffzarr.evaluate(store, place)}")
     figure = folder / "invented-predictions.png"
     save_figure(store, predictions, figure)
-    say(f"\nOnly U-TAE sees the weather. Its predictions are drawn in {figure}\n{NOTICE}")
+    say(f"\nOnly U-TAE sees the weather. Its predictions are drawn in {figure}")
+
+    say(f"\nForecasting a week of a new flood from the files in {folder / 'event'}")
+    say("Its invented weather forecast is perfect, and three rain factors give the spread.")
+    event, out = invent_event(folder / "event"), folder / "forecast"
+    result = forecast(folder / "runs" / "utae", out, overwrite=True, **event.request)
+    say(str(replace(result, files=())))
+    say(f"\nAgainst the invented flood:\n{assess(out, event.observed, day=result.until)}")
+    say(f"\n{NOTICE}\nOpen the forecast in a browser: {(out / 'map.html').absolute()}")

@@ -1,7 +1,8 @@
 """The user's districts, and the table of what floods in each on each day."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,14 @@ class District:
     shape: BaseGeometry
 
 
-def read_districts(location: Location, field: str | None, area: BaseGeometry) -> list[District]:
+def read_districts(
+    location: Location,
+    field: str | None,
+    area: BaseGeometry,
+    options: Mapping[str, Any] | None = None,
+) -> list[District]:
     """The districts that reach into `area`, in the file's order and numbered from 1."""
-    name, frame = file_name(location), read_vectors(location)
+    name, frame = file_name(location), read_vectors(location, storage_options=options)
     names = frame[_name_column(frame, name, field)].convert_dtypes().astype("string").fillna("")
     if lost := (np.flatnonzero(frame.geometry.isna()) + 1).tolist():
         raise InputError(f"{name} has no readable shape for the districts numbered {some(lost)}.")

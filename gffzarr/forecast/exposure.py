@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,19 +26,26 @@ from gffzarr.schema import SHARD
 # Gives the count in each pixel of a grid in degrees, as [y, x].
 Exposure = Callable[[Grid], np.ndarray]
 
-_RASTERS, _TABLES = (".tif", ".tiff", ".vrt"), (".csv", ".tsv", ".txt", ".xlsx")
+_RASTERS, _TABLES = (".tif", ".tiff"), (".csv", ".tsv", ".txt", ".xlsx")
 _PLACES = {"lon": ("longitude", "lon", "long", "lng", "x"), "lat": ("latitude", "lat", "y")}
 
 
-def read_exposure(location: Location, field: str | None, area: BaseGeometry) -> Exposure:
+def read_exposure(
+    location: Location,
+    field: str | None,
+    area: BaseGeometry,
+    options: Mapping[str, Any] | None = None,
+) -> Exposure:
     """A raster of counts for each cell, or features that count as 1 or as their `field`."""
     name = file_name(location)
     suffix = PurePosixPath(name).suffix.lower()
     if suffix in _RASTERS:
         if field is not None:
             raise InputError(f"{name} is a raster, so it has no column for `exposure_field=`.")
-        return Cells.checked(Raster(Storage(location)), area)
-    places, counts = (_listed if suffix in _TABLES else _features)(location, field)
+        return Cells.checked(Raster(Storage(location, options)), area)
+    places, counts = (
+        _listed(location, field) if suffix in _TABLES else _features(location, field, options)
+    )
     if unfit := (np.flatnonzero(~(np.isfinite(counts) & (counts >= 0))) + 1).tolist():
         raise InputError(f"{name}: {field} is not a number from 0 up in records {some(unfit)}.")
     places = each_near(places, area.centroid.x)
@@ -58,9 +66,12 @@ def column_of(columns: Sequence[str], field: str, name: str) -> str:
     raise InputError(f"{name} has no column {field!r}. Its columns are: {some(columns, 20)}.")
 
 
-def _features(location: Location, field: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _features(
+    location: Location, field: str | None, options: Mapping[str, Any] | None
+) -> tuple[np.ndarray, np.ndarray]:
     """A building's outline, or any other shape, counts at a point inside it."""
-    name, frame = file_name(location), read_vectors(location, columns=None if field else ())
+    name = file_name(location)
+    frame = read_vectors(location, columns=None if field else (), storage_options=options)
     places = shapely.point_on_surface(to_lonlat(frame.geometry, name))
     if lost := (np.flatnonzero(shapely.is_missing(places) | shapely.is_empty(places)) + 1).tolist():
         raise InputError(f"{name} has no readable shape in records {some(lost)}.")

@@ -1,6 +1,7 @@
 """The folder or prefix of a forecast. `forecast.json` lists its files, and is completed last."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,9 @@ def publish(
             storage.delete_folder(name)
         else:
             storage.delete([name])
+    if storage.local:
+        for name in earlier:
+            _remove_if_empty(Path(storage.root), name)
     if old:
         storage.delete_folder(_ASSESSMENT)
     # A Zarr reader would take a missing shard for fill, so metadata goes last.
@@ -40,6 +44,13 @@ def publish(
     for path in sorted(paths, key=lambda path: (path.name == "zarr.json", -len(path.parts))):
         storage.write_file(path.relative_to(drafts).as_posix(), path)
     RECORD.write(storage, {**record, "complete": True})
+
+
+def _remove_if_empty(root: Path, key: str) -> None:
+    """Remove the folders above a deleted file that now hold nothing."""
+    with suppress(OSError):
+        for parent in Path(key).parents[:-1]:
+            (root / parent).rmdir()
 
 
 def _is_inside(key: str) -> bool:

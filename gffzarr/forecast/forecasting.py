@@ -112,8 +112,8 @@ def forecast(
     request = Request.of(run, choices, sources, trust, storage_options)
     recipe, shape = request.recipe, request.recipe.geometry
     team = Members(request, members, np.atleast_1d(rain_factor).tolist())
-    counts = read_exposure(exposure, exposure_field, shape) if exposure else None
-    regions = read_districts(districts, district_field, shape) if districts else []
+    counts = read_exposure(exposure, exposure_field, shape, storage_options) if exposure else None
+    regions = read_districts(districts, district_field, shape, storage_options) if districts else []
     if counts and not regions:
         regions = [District(1, WHOLE_AREA, shape)]
     storage = Storage(out, storage_options)

@@ -13,12 +13,11 @@ from gffzarr.forecast.series import (
     NEVER,
     PEAK_CHANCE,
     PEAK_CLASSES,
-    SPREAD,
     Series,
 )
 from gffzarr.grid import Window
 from gffzarr.labels import Cleaning, Mosaic, grown
-from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, SHARD, UNLABELLED
+from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, SHARD, SPREAD, UNLABELLED
 
 _CLEANING = Cleaning()
 

@@ -19,9 +19,9 @@ from PIL import Image, ImageColor
 from gffzarr.forecast.districts import District
 from gffzarr.forecast.overviews import Overviews
 from gffzarr.forecast.result import Forecast
-from gffzarr.forecast.series import CHANCE, CLASSES, PEAK_CHANCE, PEAK_CLASSES, SPREAD, Series
+from gffzarr.forecast.series import CHANCE, CLASSES, PEAK_CHANCE, PEAK_CLASSES, Series
 from gffzarr.plot import DRY
-from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, UNLABELLED, Layer
+from gffzarr.schema import BACKGROUND, FLOOD, PERMANENT_WATER, SPREAD, UNLABELLED, Layer
 
 # Each class of an image, by its label and its colour.
 Legend = Mapping[str, str]

@@ -59,6 +59,8 @@ class Forecast:
             notes.append(age)
         if len(self.members) > 1:
             notes.append(f"The probability is the mean of {len(self.members)} members.")
+        if last := max(member["weather_member"] for member in self.members):
+            notes.append(f"They take members 0 to {last} of the weather; 0's sources are listed.")
         if (factors := sorted({member["rain_factor"] for member in self.members})) != [1]:
             notes.append(f"Rain is multiplied by {' or '.join(f'{one:g}' for one in factors)}.")
         if short := [f"{n} covers {share:.1%}" for n, share in self.coverage.items() if share < 1]:

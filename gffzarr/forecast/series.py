@@ -15,15 +15,12 @@ from gffzarr.forecast.ground import shards_of
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Storage
 from gffzarr.plot import DRY
-from gffzarr.schema import LAYERS, PROBABILITY, SHARD, Layer
+from gffzarr.schema import LAYERS, PROBABILITY, SHARD, SPREAD, Layer
 from gffzarr.store import GroupWriter, codec, layout, metadata
 
 CHANCE = replace(PROBABILITY, long_name="Calibrated probability of flood")
 CLASSES = replace(
     LAYERS["floodmap"], name="classes", long_name="Forecast flood and permanent water"
-)
-SPREAD = Layer(
-    "spread", "fine", "Standard deviation of the members' probabilities", {"spread": "1"}
 )
 PEAK_CHANCE = replace(CHANCE, name="peak_probability", long_name="Highest probability of flood")
 PEAK_CLASSES = replace(CLASSES, name="peak_classes", long_name="Flood on any day")

@@ -218,6 +218,7 @@ def test_overwriting_leaves_nothing_of_the_old_forecast(days, weather_run, local
     result = forecast(weather_run, out, overwrite=True, **local)
     left = {str(path) for path in out.rglob("[!.]*") if path.is_file()}
     assert left == {*result.files, str(out / "mine.txt"), str(out / "forecast.json")}
+    assert not (out / "days").exists()
 
 
 @pytest.mark.parametrize(

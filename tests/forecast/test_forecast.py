@@ -3,6 +3,7 @@ import ssl
 import subprocess
 import sys
 import threading
+from datetime import datetime
 from pathlib import Path
 
 import geopandas
@@ -14,10 +15,11 @@ import trustme
 import yaml
 
 import gffzarr
-from gffzarr.build import build
+from gffzarr.build import build, needs
 from gffzarr.errors import GffError, InputError
 from gffzarr.forecast import dry_run, forecast
 from gffzarr.forecast.outlines import flood_geojson
+from gffzarr.forecast.request import ForecastRecipe
 from gffzarr.grid import Grid, Window
 from gffzarr.labels import Mosaic
 from tests.support import climate, providers
@@ -199,3 +201,19 @@ def test_a_failed_forecast_with_its_inputs_inside_out_can_be_rerun(run, recipe, 
     with pytest.raises(InputError, match="No Sentinel-1 pass"):
         forecast(run, out, issued="2022-07-01", **request)
     assert forecast(run, out, **request).mapped == 1
+
+
+def test_kept_weather_goes_stale_only_while_it_is_live(recipe, monkeypatch):
+    def digests(hours):
+        class Later(datetime):
+            @classmethod
+            def now(cls, zone):
+                return datetime(2022, 8, 17, hours, tzinfo=zone)
+
+        monkeypatch.setattr(needs, "datetime", Later)
+        choices = [{"date": "2022-08-17"}, {"date": "2022-07-01"}]
+        choices.append({"date": "2022-08-17", "issued": "2022-08-17"})
+        recipes = [ForecastRecipe.load({"bbox": recipe["bbox"]} | one) for one in choices]
+        return np.array([needs.fingerprint(one, "era5", {}) for one in recipes])
+
+    assert (digests(1) == digests(13)).tolist() == [False, True, True]
