@@ -74,7 +74,7 @@ def invent_event(folder: Path, tiles_a_side: int = 3) -> Event:
         "districts": folder / "districts.geojson",
         "exposure": folder / "homes.geojson",
     }
-    return Event(request, folder / f"{roi}.tif")
+    return Event(request, (folder / f"{roi}.tif").replace(folder / "observed.tif"))
 
 
 def _people(site: InventedSite) -> dict[str, geopandas.GeoDataFrame]:

@@ -90,6 +90,8 @@ class Request:
         storage_options: Mapping[str, Any] | None,
     ) -> Self:
         """`choices` are the recipe's area, days and `offline`. Only the runs are read."""
+        if (choices["bbox"] is None) == (choices["area"] is None):
+            raise InputError("Give the place as either `bbox=` or `area=`.")
         listed: Any = runs if isinstance(runs, list | tuple) else [runs]
         if not listed:
             raise InputError("A forecast needs at least one run.")
@@ -97,9 +99,10 @@ class Request:
         models = [Member.of(run, trust) for run in opened]
         specs = [model.spec for model in models]
         inputs = list(dict.fromkeys(name for spec in specs for name in spec.inputs))
+        daily = {name for name in inputs if LAYERS[name].scale == "daily"}
         needs: dict[str, Any] = {
             "layers": [*inputs, "worldcover"],
-            "days": max(spec.days for spec in specs),
+            "days": max(spec.days if daily.intersection(spec.inputs) else 1 for spec in specs),
             "window_degrees": max(spec.window_degrees for spec in specs),
             "hidden_days": [spec.issue_days_before for spec in specs],
         }
