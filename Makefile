@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo docs test lint
 
 demo: .venv/installed
 	$(BIN)/gffzarr demo demo-output
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile

@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,9 @@ def test_snippets_run(page, release, store_copy, trained, briefly, tmp_path, mon
         shutil.copytree(ROOT / folder, tmp_path / folder)
     store = gffzarr.open(store_copy)
     roi, swaps = store.roi_table.index[0], {"zenodo:14184289": str(release)}
+    swaps["STORE/"] = f"{store_copy}/"
+    if page.name == "tutorial.md":
+        swaps["make demo"] = "gffzarr demo --rois 5 --epochs 1"
     if page.name == "README.md":
         s3 = request.getfixturevalue("s3")
         s3.fs.clear_instance_cache()
@@ -75,7 +80,7 @@ def test_snippets_run(page, release, store_copy, trained, briefly, tmp_path, mon
         }
         for line in text.replace("\\\n", " ").splitlines():
             program, *words = shlex.split(line, comments=True) or [""]
-            assert program in ("gffzarr", "make", ""), f"Mark as not run: {line}"
+            assert program in ("gffzarr", "make", ".", ""), f"Mark as not run: {line}"
             if program == "gffzarr":
                 result = CliRunner().invoke(app, [str(places.get(word, word)) for word in words])
                 assert result.exit_code == 0, (line, result.output, result.exception)
@@ -94,4 +99,20 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     assert [
         page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
+
+
+def test_the_reference_lists_every_public_function_and_class():
+    listed = re.findall(r"^::: gffzarr\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)
+    assert set(listed) == {name for name in gffzarr.__all__ if callable(getattr(gffzarr, name))}
+
+
+def test_the_site_builds_with_no_broken_link_and_loads_nothing_from_elsewhere(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    assert "Copy some ROIs and layers" in (tmp_path / "api.html").read_text()
+    remote = re.compile(r'<(?:script|link|img)[^>]*(?:src|href)="(?:https?:)?//[^"]*')
+    assert [
+        tag for page in tmp_path.glob("*.html") for tag in remote.findall(page.read_text())
     ] == []
