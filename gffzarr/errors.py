@@ -4,12 +4,15 @@ A message names an argument as Python spells it, in backticks: `overwrite=True`,
 `scratch=` for any value. The command line shows its own flag in that place.
 """
 
+import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import wraps
 from typing import ParamSpec, TypeVar
+
+from gffzarr.arguments import LIST, NOTHING, SWITCH, kinds_of, mismatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,14 +82,35 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None
 
 
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
-    """Have a public function refuse an unknown keyword by suggesting the nearest known one."""
-    code = function.__code__
-    known = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    """Have a public function answer an unknown keyword, or a value of the wrong type, in one line.
+
+    A string in place of a list or of True or False would be misread, so it is refused at once.
+    Other types are blamed only if the call fails, so whatever acts like the right type still works.
+    """
+    signature = inspect.signature(function)
+    parameters = signature.parameters
+    takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    kinds = {name: kinds_of(one.annotation) for name, one in parameters.items()}
+    never_strings = {name for name, own in kinds.items() if set(own) <= {LIST, SWITCH, NOTHING}}
+
+    def check_types(given: Mapping[str, object]) -> None:
+        for name, value in given.items():
+            if reason := mismatch(name, value, kinds[name]):
+                raise InputError(reason)
 
     @wraps(function)
     def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
-        check_known("option", keywords, known)
-        return function(*arguments, **keywords)
+        if not takes_any_keyword:
+            check_known("option", keywords, parameters)
+        given = dict(zip(parameters, arguments, strict=False))
+        given |= {name: value for name, value in keywords.items() if name in parameters}
+        check_types({name: given[name] for name in never_strings if type(given.get(name)) is str})
+        try:
+            return function(*arguments, **keywords)
+        except (TypeError, AttributeError, LookupError, ValueError) as error:
+            if not isinstance(error, GffError):
+                check_types(given)
+            raise
 
     return checked
 
