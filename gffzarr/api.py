@@ -4,6 +4,7 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gffzarr.errors import checks_keywords
 from gffzarr.io import Location
 from gffzarr.schema import HISTORY_DAYS, SampleSpec
 from gffzarr.store import Snapshot
@@ -15,8 +16,17 @@ if TYPE_CHECKING:
 
 
 class Store(Snapshot):
-    """An open store: `rois`, `tiles`, `cube(roi)`, `statistics(fold)` and `patches(roi)`."""
+    """An open store, as `gffzarr.open` returns it. Open it again to see later writes.
 
+    The tables `rois` and `tiles` say what it holds, and `cube(roi)` gives an ROI's layers.
+
+    Examples
+    --------
+    >>> set(store.tiles["roi"]) == set(store.rois.index)
+    True
+    """
+
+    @checks_keywords
     def patches(
         self,
         roi: str,
@@ -31,16 +41,22 @@ class Store(Snapshot):
         labels: bool = True,
         size: int | tuple[int, int] | None = None,
         overlap: int | tuple[int, int] = 0,
-        **caching: Any,
+        context_cache_bytes: int | None = None,
+        cache_dir: Location | None = None,
+        cache_bytes: int | None = None,
     ) -> "Patches":
         """An xbatcher generator of an ROI's tiles, each with its context window.
 
         Parameters
         ----------
         roi : str
-            The ROI's id. Every keyword is as for `gffzarr.loader`.
-        **caching
-            The loader's `context_cache_bytes`, `cache_dir` and `cache_bytes`.
+            The ROI's id.
+        inputs, bands, days, window_degrees, window_cells, issue_days_before, spec, labels
+            What a patch holds, as for `gffzarr.loader`.
+        size, overlap : int or pair of int, optional
+            Lay a grid of windows over the tiles, in pixels. By default, the patches are the tiles.
+        context_cache_bytes, cache_dir, cache_bytes : optional
+            The caches, as for `gffzarr.loader`.
 
         Returns
         -------
@@ -54,6 +70,8 @@ class Store(Snapshot):
         """
         from gffzarr.stream import Patches
 
+        budgets = {"context_cache_bytes": context_cache_bytes, "cache_bytes": cache_bytes}
+        given: dict[str, Any] = {name: one for name, one in budgets.items() if one is not None}
         return Patches(
             self,
             roi,
@@ -67,9 +85,11 @@ class Store(Snapshot):
             labels=labels,
             size=size,
             overlap=overlap,
-            **caching,
+            cache_dir=cache_dir,
+            **given,
         )
 
+    @checks_keywords
     def events(self, days: int = HISTORY_DAYS) -> "geopandas.GeoDataFrame":
         """The size of each ROI's flood, and the rain before it.
 
@@ -96,7 +116,18 @@ class Store(Snapshot):
         return event_table(self, days)
 
     def info(self) -> dict[str, Any]:
-        """What `gffzarr info --json` prints."""
+        """A summary of what the store holds.
+
+        Returns
+        -------
+        dict
+            What `gffzarr info --json` prints.
+
+        Examples
+        --------
+        >>> store.info()["tiles"] == len(store.tiles)
+        True
+        """
         from gffzarr.store import summarise
 
         return summarise(self)
@@ -120,6 +151,7 @@ class Store(Snapshot):
         return f"<pre style='white-space: pre-wrap'>{html.escape(repr(self))}</pre>{table}"
 
 
+@checks_keywords
 def open(store: Location | Snapshot, storage_options: Mapping[str, Any] | None = None) -> Store:
     """Open the store in a folder or at any fsspec URL. Nothing but `store.json` is read yet.
 

@@ -1,11 +1,11 @@
 """Telling whether an argument is of the kind that its annotation asks for, in plain words."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from inspect import Parameter
 from numbers import Real
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Protocol, Union, get_args, get_origin
 
 
 class Kind(NamedTuple):
@@ -17,6 +17,7 @@ class Kind(NamedTuple):
 
 SWITCH = Kind("True or False", lambda value: not isinstance(value, Iterable))
 LIST = Kind("a list", lambda value: isinstance(value, Iterable) and not isinstance(value, str))
+FUNCTION = Kind("a function", callable)
 NOTHING = Kind("None", lambda value: value is None)
 _ANYTHING = Kind("anything", lambda value: True)
 _KINDS = {
@@ -27,7 +28,7 @@ _KINDS = {
     str: Kind("a string", lambda value: isinstance(value, str)),
     os.PathLike: Kind("a path", lambda value: isinstance(value, os.PathLike)),
     Mapping: Kind("a dict", lambda value: isinstance(value, Mapping)),
-    Callable: Kind("a function", callable),
+    Callable: FUNCTION,
 }
 
 
@@ -36,14 +37,25 @@ def kinds_of(annotation: Any) -> list[Kind]:
     origin = get_origin(annotation) or annotation
     if origin in (Union, UnionType):
         return [kind for member in get_args(annotation) for kind in kinds_of(member)]
-    if origin in (Any, Parameter.empty) or not isinstance(origin, type):
+    if origin in (Any, Annotated, Parameter.empty) or not isinstance(origin, type):
         return [_ANYTHING]
     if origin in _KINDS:
         return [_KINDS[origin]]
-    if issubclass(list, origin) or origin is tuple:
+    if origin in (list, tuple, Sequence, Collection, Iterable):
         return [LIST]
+    if Protocol in origin.__bases__:
+        return [_ANYTHING]
     name = "an open store" if origin.__name__ == "Snapshot" else f"a {origin.__name__}"
     return [Kind(name, lambda value: isinstance(value, origin))]
+
+
+def fails_late(value: Any, kinds: list[Kind]) -> bool:
+    """True if a wrong `value` would go unnoticed at first.
+
+    A string passes for a list of its letters or for True, and a function is called only later.
+    """
+    asked = set(kinds) - {NOTHING}
+    return asked == {FUNCTION} or (isinstance(value, str) and asked <= {LIST, SWITCH})
 
 
 def mismatch(name: str, value: Any, kinds: list[Kind]) -> str | None:

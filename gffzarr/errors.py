@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from gffzarr.arguments import LIST, NOTHING, SWITCH, kinds_of, mismatch
+from gffzarr.arguments import fails_late, kinds_of, mismatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,14 +84,13 @@ def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None
 def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
     """Have a public function answer an unknown keyword, or a value of the wrong type, in one line.
 
-    A string in place of a list or of True or False would be misread, so it is refused at once.
-    Other types are blamed only if the call fails, so whatever acts like the right type still works.
+    A value that would be misread, such as a string in place of a list, is refused at once. Others
+    are blamed only if the call fails, so whatever acts like the right type still works.
     """
     signature = inspect.signature(function)
     parameters = signature.parameters
     takes_any_keyword = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     kinds = {name: kinds_of(one.annotation) for name, one in parameters.items()}
-    never_strings = {name for name, own in kinds.items() if set(own) <= {LIST, SWITCH, NOTHING}}
 
     def check_types(given: Mapping[str, object]) -> None:
         for name, value in given.items():
@@ -104,7 +103,7 @@ def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
             check_known("option", keywords, parameters)
         given = dict(zip(parameters, arguments, strict=False))
         given |= {name: value for name, value in keywords.items() if name in parameters}
-        check_types({name: given[name] for name in never_strings if type(given.get(name)) is str})
+        check_types({name: one for name, one in given.items() if fails_late(one, kinds[name])})
         try:
             return function(*arguments, **keywords)
         except (TypeError, AttributeError, LookupError, ValueError) as error:

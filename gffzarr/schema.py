@@ -272,11 +272,31 @@ MAX_SIZE = 4096
 
 @dataclass(frozen=True)
 class SampleSpec:
-    """What a sample holds. The loader reads by it and a model is sized by it.
+    """What a sample holds. The loader reads by it, and a model is sized by it.
 
-    `bands` narrows or reorders the bands of some inputs. With `issue_days_before=N`, the last N
-    days of forcing are NaN, and so is radar taken fewer than N days before the target. `size` is
-    the side of the fine layers in pixels, or their height and width.
+    Parameters
+    ----------
+    inputs : list of str
+        The layers to read. By default, those of the paper's models.
+    bands : dict
+        Narrows or reorders the bands of some inputs, such as ``{"s1": ["VV"]}``.
+    window_degrees : float
+        The side of the context window, in degrees.
+    window_cells : int
+        The side of the context window, in cells.
+    days : int
+        The days of weather, ending on the event's day.
+    issue_days_before : int
+        With N, the last N days of weather are NaN, and so is radar taken fewer than N days before
+        the event.
+    size : int or pair of int
+        The side of the fine layers in pixels, or their height and width.
+
+    Examples
+    --------
+    >>> spec = gffzarr.SampleSpec(inputs=["hand", "era5"], days=5)
+    >>> spec.shape_of("era5")
+    (5, 9, 32, 32)
     """
 
     inputs: tuple[str, ...] = DEFAULT_INPUTS

@@ -20,12 +20,12 @@ from gffzarr.benchmarking.floors import FLOORS
 from gffzarr.benchmarking.publishing import publish
 from gffzarr.benchmarking.results import Results, Trial
 from gffzarr.benchmarking.trials import Fold, floor_layers
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.io import Location, Storage
 from gffzarr.schema import PARTITIONS, SampleSpec
 from gffzarr.scoring import MASKS, STRATA, open_predictions
 from gffzarr.store import RecordFile, Snapshot
-from gffzarr.training import Run, Runtime, Settings, spec_of
+from gffzarr.training import UNSET, Run, Runtime, Settings, given_settings, spec_of
 
 BENCHMARK = RecordFile("benchmark")
 _log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ _log = logging.getLogger(__name__)
 Opener = Callable[[str], Storage]
 
 
+@checks_keywords
 def benchmark(
     store: Location | Snapshot,
     out: Location,
@@ -47,20 +48,71 @@ def benchmark(
     skip_incomplete: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
+    inputs: Sequence[str] = UNSET,
+    days: int = UNSET,
+    epochs: int = UNSET,
+    batch_size: int = UNSET,
+    learning_rate: float = UNSET,
+    device: str = UNSET,
     **overrides: Any,
 ) -> Results:
-    """Train, predict and score each model on each fold, and write the tables. It resumes.
+    """Train, predict and score each model on each fold, and write the tables. A rerun resumes.
 
-    `models` lists names, recipes, import paths and settings files, or maps names to settings; by
-    default it is the paper's rows. Keywords override single settings of every model.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    out : str or path
+        The folder or URL for the runs, the predictions and the report.
+    models : optional
+        A list of names, recipes, import paths and settings files, or a dict from names to settings.
+        By default, the paper's models. A model that was trained elsewhere is given as ``{"runs":
+        "mine/fold-{fold}-seed-{seed}"}``, or as ``{"predictions": ...}`` for cubes or GeoTIFFs.
+        Beside either, "seeds" may list its seeds, and "trust" is as for `predict`.
+    folds : list of int
+        The folds to use. By default, all five.
+    seeds : int
+        How many times to train each model on each fold, with a new seed each time.
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    days_hidden : list of int
+        Also score each run with each of these numbers of days hidden, as a forecast that far ahead.
+    probability : bool
+        Whether to write and score probabilities as well as classes.
+    skip_incomplete : bool
+        Leave out ROIs that lack a layer, which are otherwise an error.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+    inputs, days, epochs, batch_size, learning_rate, device
+        As for `train`. Each overrides that setting of every model.
+    **overrides
+        Any other setting that `train` takes as a keyword, for every model.
 
-    A model that was trained elsewhere is given as `{"runs": "mine/fold-{fold}-seed-{seed}"}`, or
-    as `{"predictions": ...}` for cubes or GeoTIFFs. Beside either, "seeds" may list its seeds, and
-    "trust" is as for `predict`.
+    Returns
+    -------
+    Results
+        The scores of every model and fold. Printing it gives the tables.
 
-    Each run is also scored with each number of `days_hidden`, as a forecast that far ahead.
-    Without `probability`, only classes are written and scored.
+    Examples
+    --------
+    >>> results = gffzarr.benchmark(
+    ...     store, "benchmark", ["logistic"], folds=[0], inputs=["hand"], epochs=1
+    ... )
+    >>> results.models[0]
+    'logistic'
     """
+    overrides |= given_settings(
+        {
+            "inputs": inputs,
+            "days": days,
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
+            "device": device,
+        }
+    )
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise InputError("benchmark runs in one process; start it without torchrun.")
     if seeds not in range(1, MOST_SEEDS + 1):
@@ -70,7 +122,7 @@ def benchmark(
     if not (folds := sorted(set(folds))):
         raise InputError("Name at least one fold.")
     check_known("mask", [mask], MASKS)
-    days = sorted({int(SampleSpec(issue_days_before=n).issue_days_before) for n in days_hidden})
+    hidden = sorted({int(SampleSpec(issue_days_before=n).issue_days_before) for n in days_hidden})
     store = Snapshot.open(store, storage_options)
     overrides |= {"skip_incomplete": True} if skip_incomplete else {}
     entries = named_entries(_papers_rows(store) if models is None else models, seeds, overrides)
@@ -95,7 +147,7 @@ def benchmark(
         for fold, own in zip(on_folds, floors, strict=True):
             trials += own
             for name, entry in entries.items():
-                for first, *others in _trials(fold, name, entry, opener, seeds, days, shared):
+                for first, *others in _trials(fold, name, entry, opener, seeds, hidden, shared):
                     trials.append(first)
                     earlier += others
         results = Results(trials, {name: changes(e) for name, e in entries.items()}, earlier)

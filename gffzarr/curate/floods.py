@@ -12,7 +12,7 @@ import shapely
 
 from gffzarr.curate import emdat
 from gffzarr.curate.causes import NOT_GIVEN, group_cause
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.geo import Order, Table, circle, cut_at_180, no_column, read_table, to_lonlat, wrapped
 from gffzarr.grid import LONLAT
 
@@ -56,6 +56,7 @@ _HEADINGS = {
 _COUNT_WORDS = {"dead": r"death|dead(?!l)|fatalit|killed", "displaced": "displaced|homeless"}
 
 
+@checks_keywords
 def read_floods(
     path: str | os.PathLike[str],
     date_order: Order | None = None,
@@ -63,12 +64,33 @@ def read_floods(
     layer: str | None = None,
     setting: str = "layer=",
 ) -> geopandas.GeoDataFrame:
-    """Every record of a file, with id, began, ended, cause, dead and displaced, in EPSG:4326.
+    """Read a table of flood events, such as the Dartmouth Flood Observatory's or EM-DAT's.
 
-    `cause` is a group and `cause_text` the file's words. `outline` says where the geometry came
-    from. Blank dates are NaT and blank counts 0. `date_order`, "dmy" or "mdy", settles dates such
-    as 03/04/2024 where the table does not. `layer` chooses among the layers of a zip or
-    GeoPackage, and messages call it `setting`.
+    Parameters
+    ----------
+    path : str or path
+        A CSV, spreadsheet or vector file.
+    date_order : optional
+        "dmy" or "mdy", to settle dates such as 03/04/2024 where the table does not.
+    layer : str, optional
+        Which layer of a zip or GeoPackage to read.
+    setting : str
+        What error messages call `layer`.
+
+    Returns
+    -------
+    geopandas.GeoDataFrame
+        Every record, with `id`, `began`, `ended`, `cause`, `dead` and `displaced`, in EPSG:4326.
+        `cause` is a group and `cause_text` the file's own words. `outline` says where the geometry
+        came from. Blank dates are NaT, and blank counts are 0.
+
+    Examples
+    --------
+    >>> with open("floods.csv", "w") as file:
+    ...     print("id,began,ended,dead,lon,lat,radius_km", file=file)
+    ...     print("1,2020-07-01,2020-07-09,12,90.5,23.5,50", file=file)
+    >>> int(gffzarr.curate.read_floods("floods.csv")["dead"].sum())
+    12
     """
     check_known("date_order", [date_order] if date_order else [], ("dmy", "mdy"))
     table = emdat.with_usual_columns(read_table(path, _HEADINGS, (), layer, setting))

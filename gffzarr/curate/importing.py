@@ -11,7 +11,7 @@ from gffzarr.build import Recipe, check_ready, plan_layers
 from gffzarr.curate.basins import PARTITION_LEVEL, Paths, read_basins
 from gffzarr.curate.kurosiwo import Activation, read_kurosiwo
 from gffzarr.curate.recipe import STAND_IN, build_settings
-from gffzarr.errors import GffError, InputError, redact
+from gffzarr.errors import GffError, InputError, checks_keywords, redact
 from gffzarr.geo import Coastline, bounds_of
 from gffzarr.io import Location, Storage, progress_bar, with_folder
 from gffzarr.store import RoiPlan, index, open_for_writing, write_rois
@@ -30,6 +30,7 @@ class Imported:
         return "\n".join([summary, *(f"{roi} failed: {why}" for roi, why in self.failed.items())])
 
 
+@checks_keywords
 def import_kurosiwo(
     folder: str | os.PathLike[str],
     store: Location,
@@ -42,8 +43,32 @@ def import_kurosiwo(
 ) -> Imported:
     """Add Kuro Siwo's labels and pre-event radar to a store, as ROIs that join no fold.
 
-    `build` holds keys of a build recipe, or names a YAML file of them; its layers are fetched too.
-    With `basins`, tiles outside an ROI's main level-4 basin are dropped, as in the release.
+    Parameters
+    ----------
+    folder : str or path
+        The folder that holds Kuro Siwo's tiles.
+    store : str or path
+        A store's folder or URL, or an open store.
+    basins : optional
+        HydroBASINS files. With them, tiles outside an ROI's main level-4 basin are dropped, as in
+        the release.
+    build : dict or str or path, optional
+        Keys of a build recipe, as a dict or a YAML file. Its layers are fetched too.
+    replace : bool
+        Write anew the ROIs that were imported before.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Imported
+        The ROIs that were written, and those that were left out. Printing it gives a summary.
+
+    Examples
+    --------
+    >>> gffzarr.curate.import_kurosiwo("KuroSiwo", "kurosiwo-store")  # doctest: +SKIP
     """
     settings = build_settings(*with_folder({"layers": ["s1"]} if build is None else build))
     storage, report = Storage(store, storage_options), Imported()

@@ -19,7 +19,7 @@ from gffzarr.curate.balance import deal
 from gffzarr.curate.basins import PARTITION_LEVEL, Basins, Paths, read_basin_file, read_basins
 from gffzarr.curate.gauges import read_gauges
 from gffzarr.curate.leaks import Leak
-from gffzarr.errors import InputError, StoreError, some
+from gffzarr.errors import InputError, StoreError, checks_keywords, some
 from gffzarr.geo import csv_bytes
 from gffzarr.io import Location
 from gffzarr.schema import PARTITIONS, SampleSpec
@@ -51,6 +51,7 @@ class Split:
         return "\n".join(lines)
 
 
+@checks_keywords
 def split(
     store: Location | Snapshot,
     basins: Paths | None = None,
@@ -61,10 +62,42 @@ def split(
     level: int = PARTITION_LEVEL,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Split:
-    """Put ROIs that have no partition in that of their basin, drawing partitions if there are none.
+    """Put each ROI that has no partition into that of its basin.
 
-    Only `redraw` changes an ROI's partition, or gives one to an ROI that the release leaves out.
-    The release's extras never get one.
+    If the store has no partitions, they are drawn. The release's extras never get one.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    basins : optional
+        HydroBASINS files. By default, the basins that the store holds.
+    gauges : str or path, optional
+        Caravan's folder or a table of river gauges, whose partitions are then written too.
+    seed : int
+        Decides the draw.
+    redraw : bool
+        Draw all partitions anew. Nothing else changes an ROI's partition, or gives one to an ROI
+        that the release leaves out.
+    level : int
+        The HydroBASINS level of the basins that partitions keep whole.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    Split
+        The ROIs that were `assigned` a partition, and the `leaks` that they are in.
+
+    Examples
+    --------
+    >>> import geopandas, shapely
+    >>> basins = {"HYBAS_ID": [1040000010], "PFAF_ID": [1000]}
+    >>> world = [shapely.box(-180, -90, 180, 90)]
+    >>> geopandas.GeoDataFrame(basins, geometry=world, crs=4326).to_file("level-4.gpkg")
+    >>> _ = gffzarr.copy(store, "to-split", layers=["hand"])
+    >>> gffzarr.curate.split("to-split", "level-4.gpkg").assigned  # Every ROI has a partition.
+    {}
     """
     if seed < 0:
         raise InputError(f"seed is 0 or more, not {seed}.")
@@ -124,6 +157,7 @@ def split(
     )
 
 
+@checks_keywords
 def audit(
     store: Location | Snapshot,
     basins: Paths | None = None,
@@ -132,10 +166,32 @@ def audit(
     spec: SampleSpec | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[Leak]:
-    """Pairs of ROIs in different partitions that share a basin, ground, or context and days.
+    """Find pairs of ROIs in different partitions that share a basin, ground, or context and days.
 
-    An ROI's basin is the one that it records, and also its largest overlap among `basins` or
-    else the store's own. `spec` gives the context window.
+    An ROI's basin is the one that it records, and also the one of `basins` that it overlaps most.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    basins : optional
+        HydroBASINS files. By default, the basins that the store holds.
+    level : int
+        The HydroBASINS level of the basins that partitions keep whole.
+    spec : SampleSpec, optional
+        Gives the size and the days of the context window. By default, the loader's.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    list of Leak
+        Each pair, and what it shares.
+
+    Examples
+    --------
+    >>> gffzarr.curate.audit(store)
+    []
     """
     store = Snapshot.open(store, storage_options)
     rois = store.roi_table[store.roi_table["partition"] != NO_PARTITION]

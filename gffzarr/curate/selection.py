@@ -23,7 +23,7 @@ from gffzarr.curate.outputs import Folder
 from gffzarr.curate.recipe import SelectionRecipe, SelectionSource
 from gffzarr.curate.strata import COUNTED_SHARE, Quotas
 from gffzarr.curate.walk import Site, Skip, Walk, last_day
-from gffzarr.errors import GffError, InputError, redact, some
+from gffzarr.errors import GffError, InputError, checks_keywords, redact, some
 from gffzarr.geo import csv_bytes
 from gffzarr.io import Location, Storage
 from gffzarr.schema import FLOODED_TILE_PIXELS
@@ -76,6 +76,7 @@ class Selection:
         return "\n".join([*(line.format(**about) for line in lines), *failures])
 
 
+@checks_keywords
 def select(
     recipe: SelectionSource,
     out: str | os.PathLike[str],
@@ -84,10 +85,39 @@ def select(
     build: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Selection:
-    """Choose ROIs, and write their build recipes, the tables and the figures into `out`.
+    """Choose new ROIs from flood events and river basins, as the paper does.
 
-    The ROIs of `store`, or of the recipe's, count toward spacing and quotas. With `build`, each ROI
-    is built and labelled there before the next is chosen, and a rerun carries on from a stop.
+    Parameters
+    ----------
+    recipe
+        A YAML file or a dict that names the `floods` and the `basins`, and may change the rules.
+    out : str or path
+        The folder for the ROIs' build recipes, the tables and the figures.
+    store : str or path, optional
+        A store whose ROIs count toward spacing and quotas. By default, the recipe's.
+    build : bool
+        Build and label each ROI in the store before the next is chosen. A rerun carries on from a
+        stop.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    Selection
+        The `candidates` with the decision on each, the `events` and the `strata`.
+
+    Examples
+    --------
+    >>> import geopandas, pandas as pd, shapely
+    >>> basin = {"HYBAS_ID": 4080000010, "PFAF_ID": 40000000, "NEXT_DOWN": 0, "ENDO": 0}
+    >>> basin |= {"riv_tc_usu": 1000, "pop_ct_usu": 500, "clz_cl_smj": 10}
+    >>> outline = shapely.box(90, 23, 90.5, 23.5)
+    >>> geopandas.GeoDataFrame([basin], geometry=[outline], crs=4326).to_file("basins.gpkg")
+    >>> flood = {"began": "2020-07-01", "ended": "2020-07-09", "lon": 90.2, "lat": 23.2}
+    >>> pd.DataFrame([flood]).assign(radius_km=100, dead=12).to_csv("events.csv", index=False)
+    >>> recipe = {"floods": "events.csv", "basins": "basins.gpkg", "check_scenes": False}
+    >>> gffzarr.curate.select(recipe, "selection").summary["taken"]
+    1
     """
     given = SelectionRecipe.load(recipe, **({"store": os.fspath(store)} if store else {}))
     folder = Folder(out)

@@ -1,8 +1,8 @@
 from . import blending as blending
 from .blending import HALF as HALF
 from .blending import blend as blend
+from .blending import blend_windows as blend_windows
 from .blending import overlapping as overlapping
-from .blending import weighted_mean as weighted_mean
 from .geometry import LONLAT as LONLAT
 from .geometry import NOISE_PIXELS as NOISE_PIXELS
 from .geometry import Bounds as Bounds

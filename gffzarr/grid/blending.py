@@ -8,6 +8,7 @@ and hardly at all at its edge. For a list of tiles:
 """
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -19,16 +20,23 @@ HALF = TILE // 2
 OFFSETS = ((0, 0), (0, HALF), (HALF, 0), (HALF, HALF))
 
 
-def weights(rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+def weights(
+    rows: np.ndarray, cols: np.ndarray, shape_yx: tuple[int, int] = (TILE, TILE)
+) -> np.ndarray:
     """The bilinear weights, [row, col], of pixels counted from the corner of any window of a grid.
 
     They are taken at pixel centres, so none is 0, and those of the four grids add up to 1.
     """
-    down, across = (1 - np.abs(pixels % TILE + 0.5 - HALF) / HALF for pixels in (rows, cols))
+    down, across = (
+        1 - np.abs(pixels % side + 0.5 - side / 2) / (side / 2)
+        for pixels, side in zip((rows, cols), shape_yx, strict=True)
+    )
     return np.outer(down, across).astype(np.float32)
 
 
-WEIGHTS = weights(np.arange(TILE), np.arange(TILE))
+@cache
+def _window_weights(height: int, width: int) -> np.ndarray:
+    return weights(np.arange(height), np.arange(width), (height, width))
 
 
 def overlapping(tile: Window) -> list[Window]:
@@ -65,15 +73,21 @@ def weighted_mean(
         return total / weight
 
 
+def blend_windows(tile: Window, values: Mapping[Window, np.ndarray]) -> np.ndarray:
+    """The weighted mean over a tile of some windows' values, [..., y, x], in the order given."""
+    terms = []
+    for window, own in values.items():
+        if part := window.overlap(tile):
+            inside, share = part.within(window), _window_weights(window.height, window.width)
+            terms.append((part.within(tile), own[..., *inside], share[inside]))
+    return weighted_mean((*own.shape[:-2], tile.height, tile.width), terms)
+
+
 def blend(tile: Window, logits: Mapping[Window, np.ndarray]) -> np.ndarray:
     """A tile's blended logits, from those of `overlapping(tile)` in `logits`, each [..., y, x].
 
     The windows that are present share the weight of those that are not, as at the rim of a sparse
     list. The tile's own must be present.
     """
-    terms = []
-    for window in overlapping(tile):
-        if window in logits and (part := window.overlap(tile)):
-            inside = part.within(window)
-            terms.append((part.within(tile), logits[window][..., *inside], WEIGHTS[inside]))
-    return weighted_mean(logits[tile].shape, terms)
+    present = {window: logits[window] for window in overlapping(tile) if window in logits}
+    return blend_windows(tile, present)

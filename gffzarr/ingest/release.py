@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from gffzarr.errors import Damaged, MissingObject, check_known
+from gffzarr.errors import Damaged, MissingObject, check_known, checks_keywords
 from gffzarr.geo import Coastline
 from gffzarr.ingest.inventory import Entry
 from gffzarr.ingest.opened import Release
@@ -33,6 +33,7 @@ from gffzarr.store import (
 REPLANS = 3
 
 
+@checks_keywords
 def ingest(
     release: Location,
     store: Location | Snapshot,
@@ -48,14 +49,51 @@ def ingest(
     release_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> IngestReport:
-    """Add to `store` whatever it lacks of the chosen ROIs and layers, and mend what `verify` found.
+    """Convert the GFF release into a store, or add to the store what it lacks.
 
-    `rois` holds ids or shell patterns. The labels always come. `extras` also takes the ROIs that
-    are only in extras.zip; they are in no fold. `storage_options` serve every bucket, unless
-    `release_options` are given for the release. Raises `IngestFailed` at the end if any ROI failed.
+    A rerun carries on from a stop, and mends what `verify` found. If any ROI fails, the others are
+    written and `IngestFailed` is raised at the end.
 
-    What the store holds already must have come from the same values, `compact` and `coastline`.
-    `replace` writes it anew instead.
+    Parameters
+    ----------
+    release : str or path
+        The release's folder or URL, or a Zenodo record such as "zenodo:14184289".
+    store : str, path or Store
+        The folder or URL to write to.
+    rois : list of str, optional
+        Ids or shell patterns of the ROIs to take. By default, all.
+    layers : list of str, optional
+        The layers to take. By default, all. The labels always come.
+    extras : bool
+        Also take the ROIs that are only in extras.zip. They are in no fold.
+    compact : bool
+        Round the radar to 10 mantissa bits, which about halves its bytes.
+    replace : bool
+        Write anew the ROIs that the store holds from other values, or with another `compact` or
+        `coastline`. They are otherwise an error.
+    coastline : str or path, optional
+        A file of the coastline, instead of the one that comes with gffzarr.
+    scratch : str or path, optional
+        A folder for downloads and unpacked files.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    release_options : dict, optional
+        fsspec options for the release, if they differ from `storage_options`.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    IngestReport
+        The ROIs that were ingested and skipped. Printing it gives a summary.
+
+    Examples
+    --------
+    >>> from gffzarr.demo.world import invent_release
+    >>> _ = invent_release("release", rois=1, tiles=1)
+    >>> report = gffzarr.ingest.ingest("release", "new-store", layers=["hand"], progress=False)
+    >>> len(report.ingested)
+    1
     """
     rois, layers = ([names] if isinstance(names, str) else names for names in (rois, layers))
     check_known("layer", layers or (), LAYERS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from gffzarr.errors import InputError, StoreError, some
+from gffzarr.errors import InputError, StoreError, checks_keywords, some
 from gffzarr.ingest.report import impossible_report
 from gffzarr.io import Location, progress_bar
 from gffzarr.schema import LAYERS
@@ -49,6 +49,7 @@ class Verdict:
         return "\n".join([*lines, *impossible_report(self.impossible, self.impossible_held)])
 
 
+@checks_keywords
 def verify(
     store: Location | Snapshot,
     against: Location | None = None,
@@ -58,10 +59,35 @@ def verify(
     release_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Verdict:
-    """Check every object against its checksum and, with `against`, every value against a release.
+    """Check every object of a store against its checksum.
 
-    The one thing written is a note of damage, for the next ingest to repair. A mere difference
-    from a release is not noted, since that release may be the one at fault.
+    The one thing written is a note of damage, for the next ingest to repair. A mere difference from
+    a release is not noted, since that release may be the one at fault.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    against : str or path, optional
+        A release, with which every value is then compared too.
+    scratch : str or path, optional
+        A folder for downloads and unpacked files.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    release_options : dict, optional
+        fsspec options for the release, if they differ from `storage_options`.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Verdict
+        Its `findings` list the damage, and its `differences` where the release differs.
+
+    Examples
+    --------
+    >>> gffzarr.verify(store).findings
+    []
     """
     storage = Snapshot.storage_of(store, storage_options)
     with progress_bar("Checking", 1, progress) as advance:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pyproj import Geod
 
-from gffzarr.errors import InputError, check_known
+from gffzarr.errors import InputError, check_known, checks_keywords
 from gffzarr.geo import lonlat_bounds, lonlat_corners
 from gffzarr.grid import Grid, Window
 from gffzarr.io import Location, progress_bar
@@ -83,6 +83,7 @@ class Labels:
         return float(self.tiles["n_flooded"] @ np.array(areas)) / TILE**2 / 1e6
 
 
+@checks_keywords
 def label(
     post: SceneLike | list[SceneLike],
     pre: SceneLike | list[SceneLike] | None = None,
@@ -102,11 +103,53 @@ def label(
     storage_options: Options = None,
     progress: bool = False,
 ) -> Labels:
-    """Map each in-event scene, and return the labels of the one with the largest flood.
+    """Map the flood in Sentinel-1 scenes.
 
-    A list holds several scenes, with `pre` oldest first; a tuple holds one scene's two files.
-    `grid` is by default each in-event scene's own. `max_tiles` bounds the search from `rivers`;
-    without them the whole grid is mapped.
+    A scene is a GeoTIFF's path or URL, or a tuple of two for VV and VH, on any grid.
+    `help(gffzarr.labels)` gives the other forms.
+
+    Parameters
+    ----------
+    post
+        A scene from during the flood, or a list of them. The one with the largest flood is kept.
+    pre : optional
+        Scenes from before the flood, oldest first.
+    grid : Grid, optional
+        The grid to map on. By default, each `post` scene's own.
+    hand, dem, worldcover
+        Files of the height above the nearest drainage, the elevation and the land cover.
+    rivers
+        A vector file or GeoDataFrame of the rivers from which the search for flooded tiles starts.
+        Without it, the whole grid is mapped.
+    mapper : str or Mapper
+        What finds the water: a name from `MAPPERS`, or a `Mapper`.
+    weights : str or path, optional
+        Where the weights of a mapper that is a neural network are.
+    device : str
+        "cpu", "cuda" or "cuda:N". "auto" is a GPU if there is one.
+    units : str
+        "db" or "linear". "auto" tells them apart by the values.
+    window : str
+        The shape of the majority filter: "square", "disk" or "none".
+    min_pixels : int
+        Patches of fewer pixels than this are removed. 0 keeps them all.
+    max_tiles : int
+        The most tiles that the search from `rivers` maps.
+    storage_options : dict
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Labels
+        Its `floodmap.read()` gives the classes, and `flood_km2` the area of the flood.
+
+    Examples
+    --------
+    >>> _ = gffzarr.export(store, roi, "radar", layers=["s1"])
+    >>> gffzarr.labels.label("radar/s1.tif").floodmap.read().dtype
+    dtype('uint8')
     """
     cleaning = Cleaning(window, min_pixels)
     if max_tiles < 1:

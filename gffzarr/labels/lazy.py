@@ -7,7 +7,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.geo import crs_name
 from gffzarr.grid import Grid, Window, blending
 from gffzarr.labels import cover as covers
@@ -18,6 +18,7 @@ from gffzarr.schema import UNLABELLED, WORLDCOVER_NODATA
 _NODATA_KEYS = ("nodata", "_FillValue", "missing_value")
 
 
+@checks_keywords
 def postprocess(
     classes: xr.DataArray,
     window: str = "square",
@@ -25,10 +26,32 @@ def postprocess(
     *,
     worldcover: xr.DataArray | None = None,
 ) -> xr.DataArray:
-    """The majority filter, the removal of small blobs and, given `worldcover`, `split_water`.
+    """Clean a map of classes with a majority filter, and remove its small patches.
 
-    The last two dimensions are the map's; any others hold separate maps. `window` is "square",
-    "disk" or "none", and `min_pixels=0` keeps every blob. The result is uint8, 255 where unmapped.
+    Parameters
+    ----------
+    classes : xarray.DataArray
+        0 for background, 1 for permanent water and 2 for flood. The last two dimensions are the
+        map's, and any others hold separate maps.
+    window : str
+        The shape of the majority filter: "square", "disk" or "none".
+    min_pixels : int
+        Patches of fewer pixels than this are removed. 0 keeps them all.
+    worldcover : xarray.DataArray, optional
+        Land cover on the same grid. With it, `split_water` is applied too.
+
+    Returns
+    -------
+    xarray.DataArray
+        The classes as uint8, with 255 where nothing is mapped.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> classes = xr.DataArray(np.full((20, 20), 2, np.uint8), dims=("y", "x"))
+    >>> classes[10, 10] = 0
+    >>> int(gffzarr.labels.postprocess(classes)[10, 10])
+    2
     """
     clean = Cleaning(window, min_pixels)
     data = _as_classes(classes)
@@ -49,11 +72,31 @@ def postprocess(
     return result if worldcover is None else split_water(result, worldcover)
 
 
+@checks_keywords
 def split_water(classes: xr.DataArray, worldcover: xr.DataArray) -> xr.DataArray:
-    """Make all water flood, then WorldCover's water and the open sea permanent.
+    """Tell permanent water from flood: WorldCover's water and the open sea are permanent.
 
     Where WorldCover has no class, and the shoreline does not show open sea, classes stay. The sea
     can be found only if one of the arrays has a CRS.
+
+    Parameters
+    ----------
+    classes : xarray.DataArray
+        A map of classes, as for `postprocess`.
+    worldcover : xarray.DataArray
+        Land cover on the same grid, in which 80 is water.
+
+    Returns
+    -------
+    xarray.DataArray
+        The classes, with 1 for permanent water and 2 for all other water.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> classes = xr.DataArray(np.full((20, 20), 2, np.uint8), dims=("y", "x"))
+    >>> int(gffzarr.labels.split_water(classes, xr.full_like(classes, 80))[0, 0])
+    1
     """
     labels = _like(classes, _as_classes(classes))
     if labels.dims[-2:] == ("x", "y"):
@@ -102,11 +145,28 @@ def _split_block(
     return covers.split_water(classes, cover, grid)
 
 
+@checks_keywords
 def blend(logits: xr.DataArray) -> xr.DataArray:
-    """One mosaic of logits (class, y, x) from four (grid, class, y, x), NaN where not inferred.
+    """Blend the logits of four grids of half-overlapping windows, so that no window's edge shows.
 
-    The four hold the windows that start at pixels (0, 0), (0, 112), (112, 0) and (112, 112), and
-    every 224 pixels from there.
+    Parameters
+    ----------
+    logits : xarray.DataArray
+        (grid, class, y, x), with NaN where nothing was inferred. The four grids hold the windows
+        that start at pixels (0, 0), (0, 112), (112, 0) and (112, 112), and every 224 pixels from
+        there.
+
+    Returns
+    -------
+    xarray.DataArray
+        One mosaic of logits, (class, y, x).
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> logits = xr.DataArray(np.ones((4, 3, 224, 224)), dims=("grid", "class", "y", "x"))
+    >>> gffzarr.labels.blend(logits).shape
+    (3, 224, 224)
     """
     if logits.ndim != 4 or logits.shape[0] != len(blending.OFFSETS):
         raise InputError(f"Logits to blend are (4 grids, class, y, x), not {dict(logits.sizes)}.")
@@ -119,8 +179,27 @@ def blend(logits: xr.DataArray) -> xr.DataArray:
     return logits.isel({logits.dims[0]: 0}, drop=True).copy(data=data)
 
 
+@checks_keywords
 def classify(logits: xr.DataArray) -> xr.DataArray:
-    """The most likely class of logits (class, y, x), and 255 where they are NaN."""
+    """The most likely class of each pixel.
+
+    Parameters
+    ----------
+    logits : xarray.DataArray
+        (class, y, x), such as `blend` gives.
+
+    Returns
+    -------
+    xarray.DataArray
+        The classes, (y, x), with 255 where the logits are NaN.
+
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> logits = xr.DataArray([[[0.1]], [[0.2]], [[0.9]]], dims=("class", "y", "x"))
+    >>> int(gffzarr.labels.classify(logits)[0, 0])
+    2
+    """
     if logits.ndim != 3 or logits.shape[0] != len(CLASSES):
         raise InputError(f"Logits are (3 classes, y, x), not {dict(logits.sizes)}.")
     data = logits.data

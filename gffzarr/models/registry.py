@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.models.conv3d import Conv3DUNet
 from gffzarr.models.imported import ImportedModel, is_import_path
 from gffzarr.models.logistic import Logistic
@@ -42,6 +42,7 @@ def resolve_sizes(name: str, /, **sizes: Any) -> dict[str, Any]:
     return asdict(BACKBONES[name](**sizes))
 
 
+@checks_keywords
 def build(
     name: str,
     spec: SampleSpec | None = None,
@@ -49,10 +50,32 @@ def build(
     scaling: Mapping[str, str] | None = None,
     **sizes: Any,
 ) -> Baseline:
-    """An untrained model for samples of `spec`, normalised by `store.statistics(fold)`.
+    """Make an untrained model.
 
-    `name` is one of `NAMES`, or `package.module:factory`, which is imported and called.
-    `scaling`, such as {"s1": "db"}, puts some inputs on another scale.
+    Parameters
+    ----------
+    name : str
+        One of `NAMES`, or ``package.module:factory``, which is imported and called.
+    spec : SampleSpec, optional
+        What a sample holds. By default, the loader's default.
+    statistics : pandas.DataFrame, optional
+        The result of `store.statistics(fold)`, by which the model normalises its inputs.
+    scaling : dict, optional
+        Puts some inputs on another scale, such as ``{"s1": "db"}``.
+    **sizes
+        The model's own sizes, such as `width`. They differ from model to model.
+
+    Returns
+    -------
+    torch.nn.Module
+        It takes a batch and gives logits, (sample, class, y, x).
+
+    Examples
+    --------
+    >>> spec = gffzarr.SampleSpec(inputs=["hand"])
+    >>> model = gffzarr.models.build("logistic", spec, store.statistics(fold=0))
+    >>> model(next(iter(gffzarr.loader(store, batch_size=2, spec=spec)))).shape
+    torch.Size([2, 2, 224, 224])
     """
     model = build_sized(name, spec or SampleSpec(), sizes)
     if isinstance(model, ImportedModel) and (scaling or statistics is not None):

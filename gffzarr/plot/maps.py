@@ -8,7 +8,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gffzarr.errors import check_known
+from gffzarr.errors import check_known, checks_keywords
 from gffzarr.geo import sea_coast
 from gffzarr.grid import LONLAT, Grid, extent_of, thinned, wrap_longitude
 from gffzarr.io import Location
@@ -35,8 +35,28 @@ def decibels(linear: np.ndarray) -> np.ndarray:
     return 10 * np.log10(np.maximum(linear, 1e-5))
 
 
+@checks_keywords
 def roi(store: Location | Snapshot, roi: str, layer: str | None = None) -> Figure:
-    """An ROI's labels, or `s1`, `dem` or `hand`, thinned to at most 1,000 pixels a side."""
+    """Draw a map of one ROI, thinned to at most 1,000 pixels a side.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    roi : str
+        The ROI's id.
+    layer : str, optional
+        "s1", "dem" or "hand". By default, the labels are drawn.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> gffzarr.plot.roi(store, roi, "hand").savefig("roi.png")
+    """
     store = Snapshot.open(store)
     cube = store.reader(roi)
     held = [name for name in ("floodmap", "s1", "dem", "hand") if name in cube.layers]
@@ -94,8 +114,24 @@ def draw_world(axes: Axes) -> None:
     label_degrees(axes)
 
 
+@checks_keywords
 def rois(store: Location | Snapshot) -> Figure:
-    """Every ROI's centre, marked by partition."""
+    """Draw every ROI's centre on a map of the world, marked by partition.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> gffzarr.plot.rois(store).savefig("rois.png")
+    """
     table = Snapshot.open(store).roi_table
     figure = style.Picture((11, 5.4), layout="constrained")
     axes = figure.subplots()

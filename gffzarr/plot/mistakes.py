@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gffzarr.errors import InputError, check_known
+from gffzarr.errors import InputError, check_known, checks_keywords
 from gffzarr.grid import Grid, Window, extent_of, thinned
 from gffzarr.io import Location
 from gffzarr.plot import style
@@ -113,6 +113,7 @@ def _scored(
     return store, predictions, report
 
 
+@checks_keywords
 def outcomes(
     store: Location | Snapshot,
     predictions: Location,
@@ -121,7 +122,32 @@ def outcomes(
     mask: str = "worldcover",
     storage_options: Mapping[str, Any] | None = None,
 ) -> Figure:
-    """A map of where some predictions are right and wrong in an ROI, as `evaluate` counts them."""
+    """Map where predictions are right and wrong in one ROI, as `evaluate` counts them.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    predictions : str or path
+        The folder or URL that `predict` wrote, or one with a GeoTIFF ``<id>.tif`` for each ROI.
+    roi : str
+        The ROI's id.
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> tested = store.split_rois(0, "test")[0]
+    >>> gffzarr.plot.outcomes(store, "predictions", tested).savefig("outcomes.png")
+    """
     store, opened, report = _scored(store, predictions, roi, mask, storage_options)
     cube, tiles = store.reader(roi), store.tiles[store.tiles["roi"] == roi]
     score = report["overall"] or {}
@@ -131,6 +157,7 @@ def outcomes(
     return draw_outcomes(*outcome_image(cube, opened, MASKS[mask], tiles), title)
 
 
+@checks_keywords
 def worst_tiles(
     store: Location | Snapshot,
     predictions: Location,
@@ -140,7 +167,33 @@ def worst_tiles(
     mask: str = "worldcover",
     storage_options: Mapping[str, Any] | None = None,
 ) -> Figure:
-    """The `count` tiles with the most wrong pixels, in one ROI or in all that were predicted."""
+    """Draw the tiles with the most wrong pixels.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    predictions : str or path
+        The folder or URL that `predict` wrote, or one with a GeoTIFF ``<id>.tif`` for each ROI.
+    roi : str, optional
+        Look only in this ROI. By default, in all that were predicted.
+    count : int
+        How many tiles to draw.
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> gffzarr.plot.worst_tiles(store, "predictions", count=2).savefig("worst.png")
+    """
     if count not in range(1, MOST_TILES + 1):
         raise InputError(f"The number of tiles to draw is from 1 to {MOST_TILES}, not {count}.")
     store, opened, report = _scored(store, predictions, roi, mask, storage_options)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.io import Location
 from gffzarr.plot import style
 from gffzarr.plot.maps import decibels, label_degrees, title_of
@@ -48,10 +48,27 @@ _WEATHER = (
 )
 
 
+@checks_keywords
 def tile(store: Location | Snapshot, roi: str, tile: int | None = None) -> Figure:
-    """The weather of the 20 days to the event, then terrain, then radar under the labels.
+    """Draw one tile: the 20 days of weather before the event, the terrain, radar and labels.
 
-    By default the tile is the ROI's most flooded.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    roi : str
+        The ROI's id.
+    tile : int, optional
+        The tile's number within the ROI. By default, the most flooded tile.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> gffzarr.plot.tile(store, roi).savefig("tile.png")
     """
     store = Snapshot.open(store)
     cube, tiles = store.reader(roi), store.tiles[store.tiles["roi"] == roi]

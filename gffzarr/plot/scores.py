@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.plot import style
 from gffzarr.scoring import DAYS_HIDDEN, STRATA, Report, Skill, precision_recall, reliability
 
@@ -45,10 +45,24 @@ def _add_legend(figure: Figure, looks: Mapping[str, Mapping[str, Any]]) -> None:
         text.set_parse_math(False)
 
 
+@checks_keywords
 def curves(reports: Report | Mapping[str, Report]) -> Figure:
-    """The precision-recall and reliability curves of each stratum.
+    """Draw the precision-recall and reliability curves of each stratum.
 
-    `reports` is what `evaluate` gave, or several such reports by name.
+    Parameters
+    ----------
+    reports : Report or dict
+        What `evaluate` gave, or a dict of several such reports by name.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> gffzarr.plot.curves(gffzarr.evaluate(store, "predictions")).savefig("curves.png")
     """
     named = {"the model": reports} if isinstance(reports, Report) else reports
     tables = {name: r.histograms for name, r in named.items() if r.histograms is not None}
@@ -106,8 +120,27 @@ def _draw_stratum(
         axes.grid(color=style.DRY)
 
 
+@checks_keywords
 def skill(scores: Skill) -> Figure:
-    """Overall scores against the days hidden, from what `gffzarr.scoring.skill` gave."""
+    """Draw the overall scores against the number of days hidden.
+
+    Parameters
+    ----------
+    scores : Skill
+        What `gffzarr.scoring.skill` gave.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, to show or to save with `savefig`.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> _ = gffzarr.predict(run, store, "three-days-ahead", issue_days_before=3)
+    >>> scores = gffzarr.scoring.skill(store, ["predictions", "three-days-ahead"])
+    >>> gffzarr.plot.skill(scores).savefig("skill.png")
+    """
     rows = [
         ("the model", row[DAYS_HIDDEN], metric, (row["overall"] or {}).get(metric), np.nan)
         for row in scores["rows"]

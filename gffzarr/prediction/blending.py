@@ -1,13 +1,12 @@
 """From the windows that a model was run on to the tiles, as the windows stream in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from gffzarr.grid import Window, overlapping, weighted_mean
+from gffzarr.grid import Window, blend_windows, overlapping
 from gffzarr.schema import SHARD, TILE
 
 
@@ -35,7 +34,7 @@ def blended(
     for tile, needed in zip(tiles, needs, strict=True):
         while not all(window in held for window in needed):
             held.update([next(arriving)])
-        yield _blend(tile, {window: held[window] for window in needed})
+        yield blend_windows(tile, {window: held[window] for window in needed})
         for window in needed:
             uses[window] -= 1
             if not uses[window]:
@@ -55,19 +54,3 @@ def _needs(tiles: Sequence[Window], windows: Sequence[Window]) -> list[list[Wind
         sorted({w for block in tile.blocks(TILE) for w in near[block] if w.overlap(tile)})
         for tile in tiles
     ]
-
-
-@cache
-def _weights(height: int, width: int) -> np.ndarray:
-    """Bilinear weights that fall from a window's centre to almost 0 at its edge."""
-    down, across = (1 - np.abs(np.arange(n) + 0.5 - n / 2) / (n / 2) for n in (height, width))
-    return np.outer(down, across).astype(np.float32)
-
-
-def _blend(tile: Window, values: Mapping[Window, np.ndarray]) -> np.ndarray:
-    terms = []
-    for window, own in values.items():
-        if part := window.overlap(tile):
-            inside, weights = part.within(window), _weights(window.height, window.width)
-            terms.append((part.within(tile), own[..., *inside], weights[inside]))
-    return weighted_mean((*own.shape[:-2], tile.height, tile.width), terms)

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from gffzarr.errors import GffError, InputError, some
+from gffzarr.errors import GffError, InputError, checks_keywords, some
 from gffzarr.io import Location, Storage, progress_bar
 from gffzarr.prediction import outputs
 from gffzarr.prediction.ensembles import ensemble
@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 Predictor = Model | Run | Member | Location
 
 
+@checks_keywords
 def predict(
     model: Predictor | Sequence[Predictor],
     store: Location | Snapshot,
@@ -52,26 +53,70 @@ def predict(
     batch_size: int = 16,
     device: str | torch.device = "auto",
     precision: str = "auto",
-    rois: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write the predicted water for every tile of a split to `out`, and return what was covered.
+    """Write the predicted water for every tile of a split. A rerun from runs resumes.
 
-    `model` is a run, any function from a batch to logits, or a list of those, which predict as an
-    ensemble. `fold` is by default the run's, or else 0; `spec` is the model's own `.spec`, or else
-    the default. `rois` narrows the split. Predicting from runs resumes.
+    Parameters
+    ----------
+    model
+        A run or its folder, any function from a batch to logits, or a list of those, which predict
+        as an ensemble.
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    out : str or path
+        The folder or URL to write to.
+    fold : int, optional
+        Which fold to take the split from. By default the run's, or else 0.
+    split : str
+        "train", "val", "test" or "all".
+    overlap : bool
+        Blend half-overlapping windows, so that no tile's edge shows.
+    issue_days_before : int, optional
+        Hide this many last days from the model, and calibrate it for that.
+    cog : bool
+        Also write Cloud Optimized GeoTIFFs.
+    probability : bool, optional
+        Whether to write the calibrated probability of water. By default a run does. Another model
+        is first calibrated on the fold's validation split.
+    trust : str or list of str, optional
+        Consent to run the code that a run names: its model's import path, or "pickle" for a run
+        that `save_run` made in another process.
+    spec : SampleSpec, optional
+        What the model reads. By default its own `spec`, or else the loader's default.
+    batch_size : int
+        How many samples the model is given at a time.
+    device : str or torch.device
+        "cpu", "cuda" or "cuda:N". "auto" is a GPU if there is one.
+    precision : str
+        "float32" or "bfloat16". "auto" is bfloat16 on a GPU that has it.
+    rois : str or list of str, optional
+        Predict only these ROIs of the split.
+    skip_incomplete : bool
+        Leave out ROIs that lack a layer, which are otherwise an error.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    overwrite : bool
+        Replace other predictions in `out`. Nothing else is ever replaced.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
 
-    A run also writes its calibrated probability; another model does so with `probability=True`,
-    which calibrates it on the fold's validation split first. `issue_days_before=N` hides the last
-    N days from the model, and calibrates it for that.
+    Returns
+    -------
+    dict
+        A record of what was covered, such as the `fold`, the `split` and the `rois`.
 
-    A run of a model that was named by import path needs that path again, as `trust`, and one that
-    `save_run` made in another process needs `trust="pickle"`. `overwrite` lets other predictions in
-    `out` be replaced; nothing else ever is.
+    Examples
+    --------
+    >>> gffzarr.predict(run, store, "predictions")["split"]
+    'test'
     """
     if not hasattr(batch_size, "__index__") or batch_size < 1:
         raise InputError(f"batch_size is a whole number from 1, not {batch_size!r}.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gffzarr.errors import check_known
+from gffzarr.errors import check_known, checks_keywords
 from gffzarr.io import Location
 from gffzarr.scoring.evaluation import evaluate_together
 from gffzarr.scoring.formulas import ALL_TITLES, LOWER_IS_BETTER
@@ -95,6 +95,7 @@ class Comparison(dict[str, Any]):
         return f"Overall, {'A' if first_leads else 'B'} is ahead."
 
 
+@checks_keywords
 def compare(
     store: Location | Snapshot,
     a: Location,
@@ -104,15 +105,50 @@ def compare(
     *,
     metric: str = "f1",
     mask: str = "worldcover",
-    rois: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """The score of predictions `a` less that of `b` on the same tiles, with a 95% interval.
+    """The score of predictions `a` minus that of `b` on the same tiles, with a 95% interval.
 
-    The options are `evaluate`'s. With `skip_incomplete`, an ROI that either lacks leaves both.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    a, b
+        Two sets of predictions, each as for `evaluate`.
+    fold, split
+        The tiles to score. By default those that the predictions were made for, or else the test
+        split of fold 0.
+    metric : str
+        The score to compare, such as "f1" or "iou".
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    rois : str or list of str, optional
+        Score only these ROIs, which marks the result as partial.
+    skip_incomplete : bool
+        Leave an ROI that either set lacks out of both.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Comparison
+        A dict of each stratum's `difference` and its interval. Printing it gives a table.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> _ = gffzarr.predict(run, store, "blended", overlap=True)
+    >>> comparison = gffzarr.compare(store, "blended", "predictions")
+    >>> abs(comparison["overall"]["difference"]) < 0.1
+    True
     """
     check_known("metric", [metric], ALL_TITLES)
     first, second = evaluate_together(

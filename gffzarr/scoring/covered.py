@@ -35,7 +35,7 @@ def hash_test_set(labels: str, counts: pd.DataFrame) -> str:
     return digest(labels.encode() + strata.tobytes())
 
 
-def tiles_of(store: Snapshot, rois: Collection[str] | None) -> pd.DataFrame | None:
+def tiles_of(store: Snapshot, rois: str | Collection[str] | None) -> pd.DataFrame | None:
     """The tiles of some ROIs, for `Snapshot.select`."""
     if rois is None:
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.io import Location
 from gffzarr.scoring.comparison import common_scope, differences, interval_text, signed
 from gffzarr.scoring.evaluation import evaluate_together
@@ -36,6 +36,7 @@ class Skill(dict[str, Any]):
         return "\n".join([*aligned(table), "", *methods, *describe(self["scored"])])
 
 
+@checks_keywords
 def skill(
     store: Location | Snapshot,
     predictions: Sequence[Location],
@@ -43,15 +44,50 @@ def skill(
     split: str | None = None,
     *,
     mask: str = "worldcover",
-    rois: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Skill:
-    """Score one model's predictions, made with different `issue_days_before`, on the same tiles.
+    """Score one model with different numbers of days hidden, on the same tiles.
 
-    The options are `evaluate`'s. `gffzarr.plot.skill` draws the result.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    predictions : Sequence[str or path]
+        The folders of its predictions, each made with another `issue_days_before`.
+    fold, split
+        The tiles to score. By default those that the predictions were made for, or else the test
+        split of fold 0.
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    rois : str or list of str, optional
+        Score only these ROIs, which marks the result as partial.
+    skip_incomplete : bool
+        Leave out and name the ROIs that lack labels, the mask or a prediction. That marks the
+        result as partial.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Skill
+        A dict whose `rows` go from the fewest days hidden to the most. `gffzarr.plot.skill` draws
+        it.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> _ = gffzarr.predict(run, store, "three-days-ahead", issue_days_before=3)
+    >>> scores = gffzarr.scoring.skill(store, ["predictions", "three-days-ahead"])
+    >>> [row["issue_days_before"] for row in scores["rows"]]
+    [0, 3]
     """
     store = Snapshot.open(store, storage_options)
     if not isinstance(predictions, list | tuple) or len(predictions) < 2:

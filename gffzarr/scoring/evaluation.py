@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.io import Location
 from gffzarr.scoring.counting import count
 from gffzarr.scoring.counts import MASKS
@@ -18,6 +18,7 @@ from gffzarr.store import Snapshot
 _log = logging.getLogger(__name__)
 
 
+@checks_keywords
 def evaluate(
     store: Location | Snapshot,
     predictions: Location,
@@ -26,19 +27,51 @@ def evaluate(
     *,
     mask: str = "worldcover",
     probability: bool | None = None,
-    rois: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
     skip_incomplete: bool = False,
     include_built: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Report:
-    """Score what `predict` wrote, or a folder with a GeoTIFF `<id>.tif` for each ROI.
+    """Score predictions against the store's labels, as the benchmark does.
 
-    `fold` and `split` are by default those that the predictions were made for, or else the test
-    split of fold 0. `mask`, "worldcover" or "jrc", says which permanent water is left out.
-    Probabilities are scored where there are any; `probability` requires them or ignores them.
-    With `skip_incomplete`, ROIs that lack labels, the mask or a prediction are left out by name.
-    That, or narrowing the split to `rois`, marks the report partial.
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    predictions : str or path
+        The folder or URL that `predict` wrote, or one with a GeoTIFF ``<id>.tif`` for each ROI.
+    fold, split
+        The tiles to score. By default those that the predictions were made for, or else the test
+        split of fold 0.
+    mask : str
+        The map of permanent water that is left out of the scores: "worldcover" or "jrc".
+    probability : bool, optional
+        True requires probabilities, and False ignores them. By default they are scored where there
+        are any.
+    rois : str or list of str, optional
+        Score only these ROIs, which marks the result as partial.
+    skip_incomplete : bool
+        Leave out and name the ROIs that lack labels, the mask or a prediction. That marks the
+        result as partial.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Report
+        A dict of the scores of each stratum, with each tile's `counts`. Printing it gives a table.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> report = gffzarr.evaluate(store, "predictions")
+    >>> 0 <= report["overall"]["f1"] <= 1
+    True
     """
     (report,) = evaluate_together(
         Snapshot.open(store, storage_options),

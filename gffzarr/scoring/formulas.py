@@ -42,7 +42,27 @@ def metrics(tn: int, fp: int, fn: int, tp: int) -> Score:
 
 
 def pool(tiles: pd.DataFrame, cells: Sequence[str] = CELLS) -> Score | None:
-    """The score of all the pixels of some rows of `Report.counts`; None if they have none."""
+    """Score the pixels of some tiles together.
+
+    Parameters
+    ----------
+    tiles : pandas.DataFrame
+        Rows of a report's `counts`.
+    cells : list of str
+        The columns that hold the four confusion counts.
+
+    Returns
+    -------
+    dict or None
+        The scores, or None if the tiles have no scored pixel.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> report = gffzarr.evaluate(store, "predictions")
+    >>> gffzarr.scoring.pool(report.counts)["f1"] == report["overall"]["f1"]
+    True
+    """
     totals = [int(tiles[column].to_numpy().sum()) for column in cells]
     if not any(totals):
         return None

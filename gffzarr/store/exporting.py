@@ -8,13 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.geo import write_cog
 from gffzarr.io import NETCDF_LOCK, Location, Storage, run_tasks
 from gffzarr.schema import CUBE_LAYERS
 from gffzarr.store import CubeReader, Snapshot
 
 
+@checks_keywords
 def export(
     store: Location | Snapshot,
     roi: str,
@@ -24,7 +25,33 @@ def export(
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[str]:
-    """Write `<layer>.tif` (COG) or, for daily layers, `<layer>.nc`. Returns the files' names."""
+    """Write an ROI's layers as Cloud Optimized GeoTIFFs, and its daily layers as NetCDF.
+
+    Parameters
+    ----------
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    roi : str
+        The ROI's id.
+    folder : str or path
+        The folder or URL to write to.
+    layers : list of str, optional
+        The layers to write. By default, all.
+    overwrite : bool
+        Replace files of the same names.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    list of str
+        The files' names, each ``<layer>.tif`` or ``<layer>.nc``.
+
+    Examples
+    --------
+    >>> sorted(gffzarr.export(store, roi, "files", layers=["era5", "hand"]))
+    ['era5.nc', 'hand.tif']
+    """
     store = Snapshot.open(store, storage_options)
     cube = store.reader(roi)
     check_known("layer", layers or (), cube.layers)

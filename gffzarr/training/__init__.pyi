@@ -18,6 +18,8 @@ from .runtime import Model as Model
 from .runtime import Runtime as Runtime
 from .saving import save_run as save_run
 from .settings import ADJUSTABLE as ADJUSTABLE
+from .settings import UNSET as UNSET
 from .settings import Settings as Settings
 from .settings import SettingsSource as SettingsSource
+from .settings import given_settings as given_settings
 from .settings import recipe_files as recipe_files

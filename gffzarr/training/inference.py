@@ -1,4 +1,4 @@
-"""Running a model over windows. A margin is the water logit less the background logit."""
+"""Running a model over windows. A margin is the water logit minus the background logit."""
 
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -13,6 +13,7 @@ from gffzarr.errors import GffError
 from gffzarr.schema import WITHHELD, SampleSpec
 from gffzarr.store import Snapshot
 from gffzarr.stream import Batch, SampleReader, prefetched
+from gffzarr.training.memory import explaining_full_memory
 from gffzarr.training.runtime import Model, Runtime
 
 _BATCHES_AHEAD = 8
@@ -53,7 +54,7 @@ def batches_of(
     reader = SampleReader(store, spec, labels=labels, windows=windows)
     plan = [
         positions[start : start + batch_size]
-        for positions in _runs(windows["roi"])
+        for positions in _stretches(windows["roi"])
         for start in range(0, len(positions), batch_size)
     ]
     with closing(prefetched(reader, plan, _BATCHES_AHEAD, device)) as batches:
@@ -73,7 +74,7 @@ def margin_of(model: Model, spec: SampleSpec, runtime: Runtime, batch: Batch, ro
     return margin.clamp(-LARGEST_MARGIN, LARGEST_MARGIN)
 
 
-def _runs(rois: pd.Series) -> list[np.ndarray]:
+def _stretches(rois: pd.Series) -> list[np.ndarray]:
     """The positions of each stretch of one ROI."""
     codes, _ = rois.factorize()
     return np.split(np.arange(len(codes)), np.flatnonzero(np.diff(codes)) + 1)
@@ -86,7 +87,8 @@ def evaluating(model: Model, device: torch.device) -> Iterator[None]:
     modes, home = {part: part.training for part in module.modules()}, device_of(module)
     try:
         module.to(device).eval()
-        yield
+        with explaining_full_memory(device):
+            yield
     finally:
         module.to(home)
         for part, training in modes.items():

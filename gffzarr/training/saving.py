@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.io import Location
 from gffzarr.models import Normalise
 from gffzarr.schema import SampleSpec
@@ -23,6 +23,7 @@ from gffzarr.training.runtime import Runtime
 from gffzarr.training.settings import Settings
 
 
+@checks_keywords
 def save_run(
     module: nn.Module,
     store: Location | Snapshot,
@@ -38,17 +39,52 @@ def save_run(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Run:
-    """Keep a trained module as a run in `out`, for `predict`, `benchmark` and `forecast`.
-
-    The module's `forward` takes a batch as the loader gives it, and returns one, two or three
-    logits a pixel. `spec` says what it reads; by default that is its own `.spec`, or that of a part
-    such as its `Normalise`, or else the loader's default.
-
-    `fold` is the fold that it was trained on. The run records that fold's training and validation
-    ROIs as seen, and is calibrated on the validation ones. `skip_incomplete` and `include_built`
-    choose those ROIs as in the loader. `overwrite` lets an earlier saved run be replaced.
+    """Keep a module that you trained yourself as a run, for `predict`, `benchmark` and `forecast`.
 
     The module is pickled, so other processes load it only with `trust="pickle"`.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        Its `forward` takes a batch as the loader gives it, and returns one, two or three logits a
+        pixel.
+    store : str, path or Store
+        A store's folder or URL, or an open store.
+    out : str or path
+        The folder or URL of the run.
+    fold : int
+        The fold that it was trained on. The run records that fold's training and validation ROIs as
+        seen, and is calibrated on the validation ones.
+    spec : SampleSpec, optional
+        What the module reads. By default its own `spec`, or that of a part such as its `Normalise`,
+        or else the loader's default.
+    batch_size : int
+        How many samples the model is given at a time.
+    device : str or torch.device
+        "cpu", "cuda" or "cuda:N". "auto" is a GPU if there is one.
+    skip_incomplete : bool
+        Leave out ROIs that lack a layer, which are otherwise an error.
+    include_built : bool
+        Let ROIs from outside the release into folds.
+    overwrite : bool
+        Replace a run that was saved in `out` before.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Run
+        The saved run.
+
+    Examples
+    --------
+    >>> spec = gffzarr.SampleSpec(inputs=["hand"])
+    >>> module = gffzarr.models.build("logistic", spec, store.statistics(fold=0))
+    >>> saved = gffzarr.training.save_run(module, store, "saved-run")
+    >>> saved.model().spec.inputs
+    ('hand',)
     """
     module = _unwrapped(module)
     store = Snapshot.open(store, storage_options)

@@ -175,6 +175,24 @@ class Settings(BaseModel):
 SettingsSource = Settings | Mapping[str, Any] | str | PathLike[str] | None
 
 
+class _Unset:
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+# The default of a keyword that overrides a setting. None is a value that some settings take.
+UNSET: Any = _Unset()
+
+
+def given_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a call's arguments that are settings, and that the caller gave."""
+    return {
+        name: value
+        for name, value in arguments.items()
+        if name in Settings.model_fields and value is not UNSET
+    }
+
+
 def recipe_files() -> dict[str, Path]:
     """The ready settings files by name, such as "recommended" and "ablations/no-s1"."""
     here = Path(__file__)

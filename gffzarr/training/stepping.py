@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from gffzarr.models import water_margin
 from gffzarr.schema import BACKGROUND, PERMANENT_WATER, UNLABELLED, WORLDCOVER_WATER
 from gffzarr.training.augment import augmented
 from gffzarr.training.loss import Loss, mean_loss
+from gffzarr.training.memory import check_step_fits, explaining_full_memory
 from gffzarr.training.optimising import make_optimiser
 from gffzarr.training.ranks import Ranks
 from gffzarr.training.runtime import Runtime
@@ -97,6 +99,9 @@ class Stepper:
             # run of one overwrites its gradients, so they could not be accumulated.
             graphs = self.device.type == "cuda" and settings.accumulate == 1
             self._objective.compile_for(self._size, graphs)
+        self._logits = partial(runtime.logits, shape_yx=settings.spec.shape_yx)
+        # A GPU that runs out of memory raises an error, so only the CPU needs measuring.
+        self._unmeasured = self.device.type == "cpu"
         self._shared: Any = self._objective
         if ranks.grouped:
             self._shared = DistributedDataParallel(
@@ -112,9 +117,12 @@ class Stepper:
         before, cudnn.benchmark = cudnn.benchmark, True
         on_gpu = self.device.type == "cuda"
         try:
-            with torch.cuda.device(self.device) if on_gpu else reusing_memory(any_size=True):
+            with (
+                explaining_full_memory(self.device),
+                torch.cuda.device(self.device) if on_gpu else reusing_memory(any_size=True),
+            ):
                 yield
-        except torch._dynamo.exc.ShortenTraceback as error:
+        except torch._dynamo.exc.TorchDynamoException as error:
             cause = one_line(error).partition(" Set TORCH")[0][:200]
             raise GffError(
                 f"torch.compile failed ({cause}). It needs a C++ compiler; "
@@ -130,6 +138,10 @@ class Stepper:
 
         The model sees `batch_size` samples at a time, and their gradients are accumulated.
         """
+        if self._unmeasured:
+            first = {name: values[: self._size] for name, values in batch.items()}
+            check_step_fits(self.model, first, self._logits)
+            self._unmeasured = False
         weights = self.ranks.sum(self.loss.weights(batch["floodmap"]))
         totals, samples = torch.zeros_like(weights), len(batch["index"])
         for start in range(0, samples, self._size):

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from gffzarr.grid import Window
-from gffzarr.grid.blending import HALF, OFFSETS, WEIGHTS, blend, covering, overlapping, weights
+from gffzarr.grid.blending import HALF, OFFSETS, blend, covering, overlapping, weights
+
+WEIGHTS = weights(np.arange(224), np.arange(224))
 
 
 def test_the_four_grids_weights_add_up_to_one():

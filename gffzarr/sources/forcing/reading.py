@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 import xarray as xr
 
-from gffzarr.errors import InputError, check_known, some
+from gffzarr.errors import InputError, check_known, checks_keywords, some
 from gffzarr.grid import Bounds
 from gffzarr.io import Location
 from gffzarr.schema import LAYERS, tally_impossible
@@ -18,26 +18,47 @@ from gffzarr.sources.forcing.series import Accumulation, Field, Subset
 from gffzarr.sources.forcing.variables import RULES, variables_of
 
 
+@checks_keywords
 def read_forcing(
     paths: Location | Iterable[Location],
     layer: str,
     *,
-    bands: Sequence[str] | None = None,
-    days: Iterable[Any] | None = None,
+    bands: str | Sequence[str] | None = None,
+    days: str | Iterable[Any] | None = None,
     bounds: Bounds | None = None,
     accumulation: Accumulation | None = None,
     member: int | None = None,
 ) -> xr.Dataset:
-    """Daily values under GFF's band names and in its units, on the files' own grid.
+    """Read weather or river files as daily values, under GFF's band names and in its units.
 
-    `paths` are NetCDF, GRIB or ZIP files, folders or patterns, and `layer` is era5, era5_land or
-    glofas. The result has the bands that the files can give, on the UTC days that are whole in
-    all of them; a warning names what is left out. With `bands` or `days`, lacking one of them is
-    an error. `bounds` (west, south, east, north) reads only the cells that enclose an area.
+    Parameters
+    ----------
+    paths : str or path or list
+        NetCDF, GRIB or ZIP files, or folders or patterns of them.
+    layer : str
+        "era5", "era5_land" or "glofas".
+    bands : str or list of str, optional
+        Bands that the files must give. By default, all that they can.
+    days : optional
+        Days that the files must give. By default, the UTC days that are whole in all bands.
+    bounds : optional
+        Read only the cells that enclose west, south, east and north.
+    accumulation : optional
+        The period that each amount covers, for files that do not say: "hourly", "per_step",
+        "daily", "since_midnight", "since_start" or "buckets".
+    member : int, optional
+        Which member of an ensemble to read.
 
-    `accumulation` says what period each amount covers, in files that do not: "hourly",
-    "per_step", "daily", "since_midnight", "since_start" or "buckets". `member` chooses one member
-    of an ensemble.
+    Returns
+    -------
+    xarray.Dataset
+        A variable for each band, on the files' own grid. A warning names what is left out.
+
+    Examples
+    --------
+    >>> _ = gffzarr.export(store, roi, "weather", layers=["era5"])
+    >>> gffzarr.read_forcing("weather/era5.nc", "era5")["total_precipitation"].dims
+    ('time', 'latitude', 'longitude')
     """
     check_known("layer", [layer], RULES)
     bands = [bands] if isinstance(bands, str) else bands
