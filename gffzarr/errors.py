@@ -72,6 +72,11 @@ def some(names: Iterable[object], limit: int = 10) -> str:
     return ", ".join(texts[:limit]) + more
 
 
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 ROI" or "1,200 ROIs"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def check_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
     """Refuse the first name that is not known, suggesting the nearest one that is."""
     for name in names:
@@ -116,7 +121,7 @@ def checks_keywords(function: Callable[P, T]) -> Callable[P, T]:
 
 @contextmanager
 def needing_extra(extra: str = "sources") -> Iterator[None]:
-    """Around the import of an optional dependency."""
+    """Turn the failed import of an optional dependency into advice on how to install it."""
     try:
         yield
     except ImportError as error:

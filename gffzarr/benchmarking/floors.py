@@ -40,7 +40,7 @@ class Floor:
         return torch.stack([~water, water], dim=1).float()
 
     def fitted(self, store: Snapshot, tiles: pd.DataFrame, mask: Mask) -> "Floor":
-        """With the lowest candidate that has the best F1 on `tiles`."""
+        """This floor, set to the lowest candidate that has the best F1 on `tiles`."""
         if not self.candidates:
             return self
         edges = torch.tensor(self.candidates)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gffzarr.benchmarking import paper
-from gffzarr.errors import some
+from gffzarr.errors import counted, some
 from gffzarr.io import Storage
 from gffzarr.schema import PARTITIONS
 from gffzarr.scoring import (
@@ -57,7 +57,9 @@ def trial_key(model: str, fold: int, seed: int) -> str:
 
 @dataclass(frozen=True)
 class Results:
-    """Every model has the same folds and test sets.
+    """The scores of a benchmark.
+
+    Every model has the same folds and test sets.
 
     `changes` gives, for each model that is not a floor, how it differs from the paper's. `earlier`
     holds more trials of those models, predicted with other numbers of days hidden.
@@ -84,12 +86,12 @@ class Results:
 
     @cached_property
     def by_fold(self) -> pd.DataFrame:
-        """By (model, stratum, fold): each metric's mean over seeds."""
+        """Each metric's mean over seeds, indexed by model, stratum and fold."""
         return _by_stratum(self.scores).groupby(["model", "stratum", "fold"])[_METRICS].mean()
 
     @cached_property
     def over_seeds(self) -> pd.DataFrame:
-        """By (model, stratum, metric): how the mean over folds varies from seed to seed."""
+        """How the mean over folds varies from seed to seed, by model, stratum and metric."""
         means = _by_stratum(self.scores).groupby(["model", "stratum", "seed"])[_METRICS].mean()
         groups = _by_metric(means, ["model", "stratum"])
         return groups.agg(["mean", "min", "max"]).assign(
@@ -98,7 +100,7 @@ class Results:
 
     @cached_property
     def skill(self) -> pd.DataFrame:
-        """As `summary`, for each number of days hidden from the models in `earlier`."""
+        """A table like `summary` for each number of days hidden from the models in `earlier`."""
         models = {trial.model for trial in self.earlier}
         keys = ["model", DAYS_HIDDEN, "stratum"]
         if not models:
@@ -181,8 +183,8 @@ class Results:
             *caveats(merged),
             *self._methods(),
             f"Mean ± population standard deviation over {len(self.folds)} of {PARTITIONS} folds "
-            f"({some(self.folds)}), with {seeds} seed(s) averaged in each: "
-            f"{tiles} tiles of {len(merged['rois'])} ROI(s).",
+            f"({some(self.folds)}), with {counted(seeds, 'seed')} averaged in each: "
+            f"{tiles} tiles of {counted(len(merged['rois']), 'ROI')}.",
             f"Scores leave out {MASKS[every[0]['mask']].title}, or for Kuro Siwo label 1.",
             "Bold is the best score measured here. A dash is a score with no pixels. (n) marks a "
             "score that only n folds have.",

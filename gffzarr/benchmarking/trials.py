@@ -80,7 +80,7 @@ class Fold:
         return trials
 
     def of_predictions(self, name: str, seed: int, place: Storage) -> Trial:
-        """They may have changed in any way, so they are scored afresh each time."""
+        """Score a user's own predictions, afresh each time, since they may have changed."""
         _log.info("%s, fold %d, seed %d", name, self.fold, seed)
         report = self._evaluate(place)
         report.save(self.storage, f"counts/{trial_key(name, self.fold, seed)}", {"origin": None})

@@ -26,7 +26,10 @@ _EVENTS_PER_TASK = 64
 
 
 class Basins:
-    """`table` has `hybas_id`, `continent` (a number), `zone` (0 if unknown) and cut shapes."""
+    """River basins, to cross with flood events and ROIs.
+
+    `table` has `hybas_id`, `continent` (a number), `zone` (0 if unknown) and cut shapes.
+    """
 
     def __init__(self, table: geopandas.GeoDataFrame) -> None:
         zone = table.get(CLIMATE_ZONE_BAND, pd.Series(0, table.index))

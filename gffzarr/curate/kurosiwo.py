@@ -89,7 +89,7 @@ class Activation:
         }
 
     def within_basin(self, basins: Basins) -> "Activation":
-        """Without the tiles outside its main level-4 basin, apart from those just offshore."""
+        """A copy without the tiles outside the main level-4 basin, save those just offshore."""
         shape = self.shape
         touched, areas = basins.under(shape)
         if not areas.any():

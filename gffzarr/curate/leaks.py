@@ -16,7 +16,10 @@ _NOISE_SQUARE_DEGREES = 1e-8
 
 
 class Leak(NamedTuple):
-    """`kind` is "basin", "overlap" or "context"."""
+    """Two ROIs in different partitions that have something in common.
+
+    `kind` is "basin", "overlap" or "context".
+    """
 
     kind: str
     first: str

@@ -20,7 +20,10 @@ _RECORD = RecordFile("selection")
 
 
 class Folder:
-    """`selection.json` marks it as ours, and lists the recipes that a later run may remove."""
+    """The folder that a selection is written to.
+
+    `selection.json` marks it as ours, and lists the recipes that a later run may remove.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(path):

@@ -33,7 +33,10 @@ DRAWN_BASINS, GAUGES = "drawn_basins.parquet", "gauge_partitions.csv"
 
 @dataclass(frozen=True)
 class Split:
-    """`assigned` holds the ROIs whose partition was set, and `leaks` the pairs that they are in."""
+    """What `split` did to a store's partitions.
+
+    `assigned` holds the ROIs whose partition was set, and `leaks` the pairs that they are in.
+    """
 
     drawn: bool
     assigned: dict[str, int]
@@ -308,7 +311,10 @@ def _check_drawn(partition: pd.Series, homes: pd.Series, of_basin: np.ndarray) -
 def _partitions_seen(
     world: Basins, rois: pd.DataFrame, homes: pd.Series, todo: pd.Index
 ) -> np.ndarray:
-    """Without basin files, a basin's partition is known only from the ROIs that it has."""
+    """The partition of each basin, as the store's ROIs show it.
+
+    Without basin files, a basin's partition is known only from the ROIs that it has.
+    """
     seen: dict[int, set[int]] = defaultdict(set)
     for roi, ids in _basin_ids(rois, world, homes).items():
         for basin in ids:

@@ -36,7 +36,7 @@ def build_settings(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 class SelectionRecipe(BaseModel):
-    """The defaults are the paper's."""
+    """The inputs and the rules of a selection. The defaults are the paper's."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -79,7 +79,7 @@ class SelectionRecipe(BaseModel):
 
     @classmethod
     def load(cls, source: "SelectionSource", /, **overrides: Any) -> Self:
-        """From a YAML file, whose folder its paths are relative to, or from a mapping."""
+        """Read a recipe from a mapping, or from a YAML file to which its paths are relative."""
         values, folder = with_folder(source)
         recipe = validated(cls, {**values, **overrides})
 

@@ -165,7 +165,10 @@ def select(
 
 
 class _Run:
-    """`storage` is where to build, if anywhere, and `held` the store as it was at the start."""
+    """The state of one selection as it goes.
+
+    `storage` is where to build, if anywhere, and `held` the store as it was at the start.
+    """
 
     def __init__(
         self,

@@ -35,7 +35,10 @@ class Site(NamedTuple):
 
 
 class Skip(NamedTuple):
-    """`rule` is limit, latitude, spacing, quota or radar."""
+    """Why a candidate was not taken.
+
+    `rule` is limit, latitude, spacing, quota or radar.
+    """
 
     rule: str
     reason: str
@@ -46,7 +49,10 @@ def last_day(candidate: Any) -> date:
 
 
 class Walk:
-    """`seen` gives the part of an area that has the radar for an event's first and last days."""
+    """Goes through the candidates in order, and takes those that the rules allow.
+
+    `seen` gives the part of an area that has the radar for an event's first and last days.
+    """
 
     def __init__(
         self,

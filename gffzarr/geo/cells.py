@@ -41,7 +41,10 @@ def signed(text: str, compass: str) -> str:
 
 
 def number(text: str, mark: str | None, grouped: bool) -> float:
-    """`grouped` says whether the value can be large enough for a thousands separator."""
+    """The number in a cell's text, whose decimal mark is `mark`.
+
+    `grouped` says whether the value can be large enough for a thousands separator.
+    """
     text = _bare(text)
     if grouped and _THOUSANDS.fullmatch(text):
         if mark is None:

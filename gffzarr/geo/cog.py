@@ -38,8 +38,9 @@ def write_cog(
     pieces: Iterable[tuple[Window, np.ndarray]],
     tags: Mapping[str, Any] | None = None,
 ) -> None:
-    """`pieces` are [band, y, x] and may pass the grid's edge; elsewhere is the layer's fill.
+    """Write a layer as a Cloud Optimized GeoTIFF.
 
+    `pieces` are [band, y, x] and may pass the grid's edge; elsewhere is the layer's fill.
     They must not overlap. Classes get the layer's colours. The file appears whole or not at all.
     """
     with TemporaryDirectory() as folder:

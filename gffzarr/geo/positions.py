@@ -17,7 +17,10 @@ EXACT_SIDE, _SUBPIXELS = 4096, 256
 
 
 class Positions:
-    """From `grid` to an open raster, whose first pixel's centre is at row 0, column 0."""
+    """Where the pixels of `grid` lie in an open raster.
+
+    From `grid` to an open raster, whose first pixel's centre is at row 0, column 0.
+    """
 
     def __init__(self, grid: Grid, file: OpenRaster) -> None:
         self._grid, self._inverse = grid, tuple(~file.transform)[:6]

@@ -67,7 +67,7 @@ class Overrides(NamedTuple):
     classes: tuple[float, ...] = ()
 
     def over(self, inner: "Overrides") -> "Overrides":
-        """These, with `inner` for what they leave open."""
+        """These overrides, with those of `inner` for what they leave open."""
         merged = inner._replace(**{key: value for key, value in self._asdict().items() if value})
         return merged._replace(nodata=self.nodata + inner.nodata)
 

@@ -35,8 +35,9 @@ _BLANK = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "\\
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` is text, by line or feature number. `shapes` is None unless the file has geometry.
+    """A user's table, as read from a CSV, a spreadsheet or a vector file.
 
+    `cells` is text, by line or feature number. `shapes` is None unless the file has geometry.
     `headings` are all of the file's own, whether or not their columns were read.
     """
 
@@ -192,7 +193,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
 
 def _plain(heading: str) -> str:
-    """Without case, punctuation or a remark in brackets, unless that tells a size's unit."""
+    """A heading without case, punctuation or a remark in brackets, unless that gives a unit."""
     return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", _UNIT.sub(r"\1", heading.lower()))
 
 

@@ -47,7 +47,7 @@ class Image(NamedTuple):
 
 
 def read_tags(tiff: bytes) -> dict[int, Tag]:
-    """The tags of a small little-endian TIFF, less those that locate its strips."""
+    """The tags of a small little-endian TIFF, except those that locate its strips."""
     [start] = struct.unpack_from("<I", tiff, 4)
     [count] = struct.unpack_from("<H", tiff, start)
     tags = {}

@@ -34,7 +34,10 @@ _READ_ERRORS = (
 
 
 class _Layer(NamedTuple):
-    """`name` is the layer's in its file, and `title` adds the file's place in a zip."""
+    """One layer of a vector file.
+
+    `name` is the layer's in its file, and `title` adds the file's place in a zip.
+    """
 
     title: str
     name: str

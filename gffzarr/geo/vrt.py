@@ -117,7 +117,10 @@ class _Reader:
         return rasters
 
     def _address(self, source: Element) -> str:
-        """On disk, any file on disk. Elsewhere, only what lies in or below the VRT's folder."""
+        """The address of one of a VRT's sources, if it may be read.
+
+        On disk, any file on disk. Elsewhere, only what lies in or below the VRT's folder.
+        """
         name = source.findtext("SourceFilename", "").strip()
         relative = source.find("SourceFilename[@relativeToVRT='1']") is not None
         folder = self.storage.url.rpartition("/")[0]

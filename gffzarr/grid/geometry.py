@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
     @property
     def ranges(self) -> tuple[tuple[int, int], tuple[int, int]]:
-        """As rasterio takes a window."""
+        """The start and stop of the rows and of the columns, as rasterio takes a window."""
         return (self.row, self.row + self.height), (self.col, self.col + self.width)
 
     def shifted(self, rows: int, cols: int) -> "Window":
@@ -59,7 +59,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """`west` and `north` are outer pixel edges; both steps are positive, in the CRS's unit."""
+    """A north-up grid of pixels on the ground: its CRS, corner, pixel size and shape.
+
+    `west` and `north` are outer pixel edges; both steps are positive, in the CRS's unit.
+    """
 
     crs: str
     west: float
@@ -71,7 +74,7 @@ class Grid:
 
     @classmethod
     def from_transform(cls, crs: str, transform: Sequence[float], shape_yx: Sequence[int]) -> Self:
-        """From the six coefficients of an `affine.Affine`."""
+        """The grid that the six coefficients of an `affine.Affine` and a shape describe."""
         x_step, x_shear, west, y_shear, y_step, north = (float(v) for v in tuple(transform)[:6])
         if x_shear or y_shear or not (x_step > 0 > y_step):
             raise InputError("the raster is not north-up. Save it through gdalwarp first.")
@@ -121,7 +124,7 @@ class Grid:
         return replace(self, west=west, north=north, height=window.height, width=window.width)
 
     def wrapped(self) -> "Grid":
-        """With a western longitude in [-180, 180)."""
+        """The same grid, with its western longitude in [-180, 180)."""
         return replace(self, west=float(wrap_longitude(self.west))) if self.crs == LONLAT else self
 
     def locate(self, other: "Grid", snap: bool = False) -> Window:

@@ -16,7 +16,7 @@ def extent_of(rowcols: np.ndarray) -> Window:
 
 
 def every_nth(window: Window, values: np.ndarray, step: int) -> tuple[Window, np.ndarray]:
-    """Of a piece [..., y, x], the rows and columns that `step` divides, and their new place."""
+    """Thin a piece [..., y, x] to the rows and columns that `step` divides, with its new place."""
     kept = values[..., -window.row % step :: step, -window.col % step :: step]
     return Window(-(-window.row // step), -(-window.col // step), *kept.shape[-2:]), kept
 

@@ -96,7 +96,7 @@ def is_litter(name: str) -> bool:
 
 
 def list_members(source: ReleaseFile) -> list[Member]:
-    """In the zip's order, from its directory alone."""
+    """The files of a zip in its own order, read from its directory alone."""
     with _open_zip(source) as archive:
         entries = archive.infolist()
     for entry in entries:

@@ -22,8 +22,9 @@ _TILES_PER_READ = 64
 
 @dataclass
 class Comparison:
-    """`differences` maps each part of an ROI that differs from the release to where it does.
+    """The comparison of one ROI's cube with the release.
 
+    `differences` maps each part of an ROI that differs from the release to where it does.
     An impossible value counts as missing on both sides. `impossible` counts, by layer, those that
     the cube holds, as one written by version 0.1.0 may.
     """

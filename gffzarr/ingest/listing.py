@@ -84,7 +84,7 @@ def _existence_check(root: Storage) -> Callable[[str], bool]:
 
 
 def _probe_published_names(root: Storage) -> list[str]:
-    """Without an index: the zips by their names, and loose ROIs by way of the partition lists."""
+    """List a release that has no index: its zips by name, and loose ROIs by the partition lists."""
     check = _existence_check(root)
     with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
 

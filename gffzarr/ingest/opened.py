@@ -21,8 +21,9 @@ WAVE = 24
 
 
 class Release:
-    """`entries` are the ROIs whose meta files can be used, and `broken` says why others cannot.
+    """An open release of GFF.
 
+    `entries` are the ROIs whose meta files can be used, and `broken` says why others cannot.
     `extras` holds the ROIs that are listed or found but not in rois/. They are among the `ids` only
     if `with_extras` is true.
     The options of `store` serve every bucket, unless `options` are given for the release.

@@ -11,8 +11,9 @@ _EVERY_NAME = 10**6
 
 @dataclass
 class IngestReport:
-    """`failed` gives each cause; `lacking` the layers asked for that the release does not hold.
+    """What an ingest did to each ROI.
 
+    `failed` gives each cause; `lacking` the layers asked for that the release does not hold.
     `extras` are the extras that the store holds, and `extras_left_out` the others. `snapped` says
     how far each ROI's radar was moved to fit its grid, in rows and columns.
 

@@ -39,7 +39,10 @@ log = logging.getLogger(__name__)
 
 
 class ReleaseFiles:
-    """`names` holds every file of the release, as a relative POSIX path."""
+    """The files of a release, whether loose or in zips.
+
+    `names` holds every file of the release, as a relative POSIX path.
+    """
 
     def __init__(
         self, files: Mapping[str, ReleaseFile | Member], scratch: Storage, remote_workers: bool
@@ -219,7 +222,7 @@ def _using(scratch: Storage) -> Iterator[None]:
 
 
 def _plan_download(source: ReleaseFile, folder: Storage) -> Download:
-    """For a zip on a web server that cannot send part of one."""
+    """Plan to download a whole zip, for a web server that cannot send part of one."""
     info = source.storage.stat(source.key)
     # The key changes with the file, as far as the server tells.
     stamp = repr([source.key, info.size, info.version])

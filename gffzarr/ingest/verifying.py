@@ -14,7 +14,9 @@ from gffzarr.store import Failure, Snapshot, damage, impossible_values
 
 @dataclass
 class Verdict:
-    """`findings` are damage, and `differences` are from the release.
+    """What `verify` found.
+
+    `findings` are damage, and `differences` are from the release.
 
     `compared` counts the ROIs read beside the release; `uncompared` says what could not be.
     `impossible` and `impossible_held` are as in `IngestReport`; neither is a difference.

@@ -41,7 +41,7 @@ class Cleaning:
 
     @serial_opencv()
     def __call__(self, classes: np.ndarray) -> np.ndarray:
-        """`classes` is as `as_classes` gives it."""
+        """Clean a map whose values are as `as_classes` gives them."""
         cleaned = np.full(classes.shape, UNLABELLED, np.uint8)
         col, row, width, height = cv2.boundingRect(~classes) if classes.size else (0, 0, 0, 0)
         if width:

@@ -26,7 +26,7 @@ def label_to(
     storage_options: Options = None,
     **options: Any,
 ) -> Labels:
-    """`label`, written to a folder as a Zarr group, a GeoTIFF for each map and `tiles.csv`."""
+    """Run `label`, and write a Zarr group, a GeoTIFF for each map and `tiles.csv` to `out`."""
     storage = _writable(out, storage_options)
     if is_geotiff(storage):
         raise InputError(f"OUT is a folder, in which floodmap.tif is written; not {storage}.")

@@ -29,7 +29,10 @@ _PROVENANCE = re.compile(r"labelling|mapper|\w+_scenes?|threshold_db|\w+_weights
 
 @dataclass(frozen=True)
 class LabelInput:
-    """`classes` are unmapped outside `tiles`. `worldcover` is the ROI's own, if it has one."""
+    """A map of classes to clean.
+
+    `classes` are unmapped outside `tiles`. `worldcover` is the ROI's own, if it has one.
+    """
 
     grid: Grid
     classes: FineSource
@@ -180,7 +183,10 @@ def _stored_objects(storage: Storage, name: str, encoding: Mapping[str, Any]) ->
 
 
 class _ArraySource:
-    """Not a partial or a dataclass: Dask looks inside those, and would read all to hash it."""
+    """Reads windows of an array as a source does.
+
+    Not a partial or a dataclass: Dask looks inside those, and would read all to hash it.
+    """
 
     def __init__(self, array: xr.Variable, nodata: Any, logits: bool) -> None:
         self.array, self.nodata, self.logits = array, nodata, logits

@@ -52,7 +52,10 @@ def slope(dem: np.ndarray) -> np.ndarray:
 
 
 class _Network(Mapper):
-    """It holds only where its weights are; each process that runs it loads them once."""
+    """A mapper that is one of Kuro Siwo's neural networks.
+
+    It holds only where its weights are; each process that runs it loads them once.
+    """
 
     file: str
     network: Callable[[], nn.Module]

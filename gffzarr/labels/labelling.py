@@ -36,7 +36,9 @@ LayerLike = FineSource | Files | None
 
 @dataclass(frozen=True)
 class Labels:
-    """`scene` is the position of the chosen scene among those given as `post`.
+    """The flood map that `label` made, and its tiles.
+
+    `scene` is the position of the chosen scene among those given as `post`.
 
     `members` holds each model's own map if the mapper is an ensemble. `attributes` is flat JSON.
     """
@@ -213,7 +215,7 @@ def label(
 
 
 class NothingToMap(InputError):
-    """No pixel has radar in every scene."""
+    """Raised when no pixel has radar in every scene."""
 
 
 def _unstored(scene: Scene, grid: Grid) -> set[Window]:

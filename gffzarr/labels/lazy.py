@@ -129,7 +129,7 @@ def split_water(classes: xr.DataArray, worldcover: xr.DataArray) -> xr.DataArray
 
 
 def _grid_with_crs(array: xr.DataArray) -> Grid | None:
-    """None unless the array has a CRS, and coordinates."""
+    """The array's grid, or None unless it has both a CRS and coordinates."""
     import rioxarray  # noqa: F401
 
     placed = array.rio.crs and all(dim in array.coords for dim in array.dims[-2:])

@@ -53,7 +53,7 @@ class Mosaic:
         return ((tile, self.read(tile)[None]) for tile in sorted(self.chunks))
 
     def around(self, window: Window) -> "Mosaic":
-        """Only the chunks that a window needs, to send to a worker."""
+        """A mosaic of only the chunks that a window needs, to send to a worker."""
         return Mosaic(self.grid, {b: self.chunks[b] for b in window.blocks() if b in self.chunks})
 
 

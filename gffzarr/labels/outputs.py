@@ -90,7 +90,10 @@ class FolderOutput:
         attributes: Mapping[str, Any],
         tile_table: bytes | None = None,
     ) -> None:
-        """With a `tile_table`, the folder also gets that and a GeoTIFF of each map."""
+        """Write the maps and their attributes.
+
+        With a `tile_table`, the folder also gets that and a GeoTIFF of each map.
+        """
         with RECORD.claim(self.storage) as (storage, record):
             # Another command may have written here while these maps were made.
             self._check(record)

@@ -47,8 +47,9 @@ _PROBES = 64
 
 @dataclass(frozen=True)
 class Scene:
-    """`read(grid, windows)` yields linear VV and VH, each [2, y, x], NaN where there is none.
+    """One radar scene, and its name.
 
+    `read(grid, windows)` yields linear VV and VH, each [2, y, x], NaN where there is none.
     If it is known, `stored` holds windows of `grid` outside which the scene has no values.
     """
 
@@ -68,7 +69,7 @@ def readable(location: Location, options: Options) -> Storage:
 
 
 def _files_at(files: Files, options: Options) -> list[Storage]:
-    """From paths, URLs, folders or patterns: a list, or one text that joins them with commas."""
+    """The files that paths, URLs, folders or patterns name, in a list or joined by commas."""
     if isinstance(files, str):
         files = _BETWEEN_FILES.split(files)
     places = [files] if isinstance(files, os.PathLike) else files

@@ -32,8 +32,9 @@ class _Gate(nn.Module):
 
 
 class SNUNet(nn.Module):
-    """From two scenes, each [batch, 3, y, x] of VV, VH and slope, to three logits a pixel.
+    """Kuro Siwo's change-detection network.
 
+    From two scenes, each [batch, 3, y, x] of VV, VH and slope, to three logits a pixel.
     Node `conv<level>_<step>` sees both scenes' features at its level, the level's earlier nodes,
     and the previous step's node from the level below.
     """

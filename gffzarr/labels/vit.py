@@ -66,7 +66,10 @@ class _Encoder(nn.Module):
 
 
 class FloodViT(nn.Module):
-    """From [batch, 6, 224, 224], the newest scene's VV and VH first, to three logits a pixel."""
+    """Kuro Siwo's vision transformer.
+
+    From [batch, 6, 224, 224], the newest scene's VV and VH first, to three logits a pixel.
+    """
 
     def __init__(self, depth: int = 24, width: int = 1024) -> None:
         super().__init__()

@@ -126,8 +126,9 @@ class MaxViTNetwork(Network):
 
 @dataclass(frozen=True)
 class MaxViTUNet(Backbone):
-    """`context_width` channels of each day are stacked, and both levels are then `width` wide.
+    """A U-Net of MaxViT blocks.
 
+    `context_width` channels of each day are stacked, and both levels are then `width` wide.
     The heads are MaxViT's own, 32 wide. The authors' 16 heads of 64 would make the model over
     four times the size that they report.
     """

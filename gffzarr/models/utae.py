@@ -24,7 +24,7 @@ def _day_codes(days: int, width: int) -> Tensor:
 
 
 class TemporalAttention(nn.Module):
-    """At each coarsest cell, a learnt query a head weighs the days.
+    """Attention over the days of each coarsest cell, with one learnt query for each head.
 
     The same weights, upsampled, merge the finer levels, each head taking its share of the
     channels. With one day every weight is 1, so there are no keys and no queries.

@@ -151,7 +151,7 @@ def skill(scores: Skill) -> Figure:
 
 
 def draw_skill(table: pd.DataFrame, title: str) -> Figure:
-    """From rows of `model`, `issue_days_before`, `metric`, `mean` and `std`."""
+    """Draw a table with the columns `model`, `issue_days_before`, `metric`, `mean` and `std`."""
     table = table.dropna(subset="mean")
     metrics = [metric for metric in _SKILL_TITLES if metric in set(table["metric"])] or ["f1"]
     figure = style.Picture((max(3.7 * len(metrics), 7), 4), layout="constrained")

@@ -90,7 +90,10 @@ def write_cube(
     predicted: Iterable[TilePrediction],
     calibrations: Sequence[Calibration],
 ) -> None:
-    """`calibrations` has one for each member, or none if there is no probability."""
+    """Write one ROI's predictions as a Zarr cube.
+
+    `calibrations` has one for each member, or none if there is no probability.
+    """
     fitted = asdict(calibrations[0]) if len(calibrations) == 1 else {}
     attributes = {f"calibration_{name}": value for name, value in fitted.items()}
     writer = CubeWriter(storage, cube_path(roi.id), roi, {PROBABILITY.name: attributes})
@@ -106,7 +109,7 @@ def write_cube(
 
 
 def write_cogs(storage: Storage, rois: Sequence[str], progress: bool) -> None:
-    """Those that are not there yet."""
+    """Write the GeoTIFFs of those ROIs that have none yet."""
     from gffzarr.store import export_layer
 
     with progress_bar("Writing COGs", len(rois), progress) as advance:

@@ -178,6 +178,10 @@ def _member(
         model = Run.open(store.storage.beside(model, storage_options))
     if isinstance(model, Run):
         return Member.of(model, trust, issue_days_before, spec)
+    if not callable(model):
+        raise InputError(
+            f"A model is a run, its folder or a function, not of type {type(model).__name__}."
+        )
     return Member(model, spec_of(model, spec, issue_days_before))
 
 

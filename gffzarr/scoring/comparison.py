@@ -23,7 +23,7 @@ Difference = dict[str, Any]
 def differences(
     a: pd.DataFrame, b: pd.DataFrame, metric: str = "f1"
 ) -> dict[str, Difference | None]:
-    """For each stratum, A's score less B's on the same tiles; None where the stratum is empty.
+    """A's score minus B's on the same tiles, for each stratum; None where it is empty.
 
     `a` and `b` are each a `Report.counts`, or for a score of probabilities a `Report.histograms`.
     """

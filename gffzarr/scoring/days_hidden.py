@@ -21,7 +21,7 @@ class Skill(dict[str, Any]):
     """A JSON-ready dict of `scored` and `rows`, which go from the fewest days hidden to the most.
 
     A row holds `issue_days_before`, `made`, each stratum's scores, and `change`: its overall F1
-    less the first row's, with an interval as `compare` gives it.
+    minus the first row's, with an interval as `compare` gives it.
     """
 
     def __str__(self) -> str:

@@ -40,7 +40,7 @@ def _shares(sites: np.ndarray, metric: str) -> np.ndarray:
 
 
 def paired_difference(a: np.ndarray, b: np.ndarray, metric: str = "f1") -> dict[str, Any]:
-    """The score of `a` less that of `b`, from counts [site, cell] of the same pixels.
+    """The score of `a` minus that of `b`, from counts [site, cell] of the same pixels.
 
     For a score of probabilities, the cells are those of a flattened histogram.
 

@@ -103,7 +103,10 @@ class Cubes:
 
 @dataclass(frozen=True)
 class GeoTiffs:
-    """`<id>.tif` for each ROI, as the authors' code writes them, and any `<id>-probability.tif`."""
+    """Predictions that are a folder of GeoTIFFs.
+
+    `<id>.tif` for each ROI, as the authors' code writes them, and any `<id>-probability.tif`.
+    """
 
     storage: Storage
     provenance: Provenance

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from gffzarr.errors import check_known, some
+from gffzarr.errors import check_known, counted, some
 from gffzarr.io import Storage
 from gffzarr.scoring.counts import MASKS
 from gffzarr.scoring.covered import hash_test_set
@@ -43,7 +43,7 @@ def how_made(scored: Mapping[str, Any]) -> str:
     days, members = scored["issue_days_before"], scored["members"]
     if days is None:
         return "in a way that is not recorded, so perhaps as a hindcast"
-    timing = f"as a forecast, with the last {days} day(s) hidden"
+    timing = f"as a forecast, with the last {counted(days, 'day')} hidden"
     windows = "with overlapping windows" if scored["overlap"] else "without overlap"
     ensemble = f", by an ensemble of {members}" if members and members > 1 else ""
     return f"{timing if days else 'as a hindcast, with no days hidden'}, {windows}{ensemble}"
@@ -54,7 +54,7 @@ def describe(scored: Mapping[str, Any]) -> list[str]:
     fold = "" if scored["split"] == "all" else f"fold {scored['fold']}, "
     return [
         f"Scored {fold}split {scored['split']}: {scored['tiles']} tiles of "
-        f"{len(scored['rois'])} ROI(s), without {MASKS[scored['mask']].title}; "
+        f"{counted(len(scored['rois']), 'ROI')}, without {MASKS[scored['mask']].title}; "
         f"test set {scored['test_set']}.",
         *caveats(scored),
     ]

@@ -149,6 +149,6 @@ class ContextSource:
 
 
 def _basins_in(path: Path) -> Path:
-    """In a folder that `export` wrote, the basins are one file of several."""
+    """The file of basins at `path`, which may be a folder that `export` wrote."""
     exported = path / "hydroatlas.tif"
     return exported if exported.is_file() else path

@@ -36,7 +36,10 @@ Day = Annotated[date, BeforeValidator(_day)]
 
 @dataclass(frozen=True)
 class Cache:
-    """Without a `folder`, each machine uses its user's cache. `block_gb` bounds parts of COGs."""
+    """Where downloads are kept.
+
+    Without a `folder`, each machine uses its user's cache. `block_gb` bounds parts of COGs.
+    """
 
     folder: Path | None = None
     block_gb: float = 10.0

@@ -37,7 +37,7 @@ class CachedFile:
 
     @classmethod
     def find(cls, url: str, cache: Cache, sign: Signer | None = None) -> "CachedFile | None":
-        """None only if the server says that it has no such file."""
+        """The file at a URL, or None only if the server says that it has no such file."""
         file = cls(url, cache, sign)
         with with_retries() as session:
             reply = file.request(session, 0, 1)

@@ -32,7 +32,10 @@ Files = Annotated[tuple[Path, ...], BeforeValidator(_listed)]
 
 
 class ContextSettings(BaseModel):
-    """`files` (paths, folders or patterns) replace the provider; `url` replaces its address."""
+    """Where one of a recipe's context layers comes from.
+
+    `files` (paths, folders or patterns) replace the provider; `url` replaces its address.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
@@ -41,7 +44,7 @@ class ContextSettings(BaseModel):
     files: Files = ()
 
     def relative_to(self, folder: Path) -> Self:
-        """With relative paths taken from `folder`, such as a recipe's."""
+        """These settings, with relative paths taken from `folder`, such as a recipe's."""
         paths = {key: value for key, value in self if key.endswith("files")}
         moved = {key: tuple(folder / p.expanduser() for p in ps) for key, ps in paths.items()}
         return self.model_copy(update=moved)

@@ -11,7 +11,9 @@ from gffzarr.schema import tally_impossible
 
 @dataclass(frozen=True)
 class Context:
-    """`values` is [band, latitude, longitude], north up.
+    """One context layer of an ROI, in memory.
+
+    `values` is [band, latitude, longitude], north up.
 
     A daily layer is [band, day, latitude, longitude], with `days` as increasing datetime64.
     `impossible` counts the values that its source found out of range, and made NaN.

@@ -21,7 +21,10 @@ _BYTES_PER_READ = 64 * 2**20
 
 
 class Finding(NamedTuple):
-    """`roi` is None for the index and the derived files."""
+    """One fault that was found in a store.
+
+    `roi` is None for the index and the derived files.
+    """
 
     roi: str | None
     key: str

@@ -53,7 +53,7 @@ def _rain(store: Snapshot, days: int) -> pd.Series:
 
 
 def _rain_at(store: Snapshot, centres: pd.DataFrame, days: int) -> dict[str, float]:
-    """By ROI, the millimetres that fell in the days to its event, averaged over its tiles."""
+    """The millimetres that fell in the days to each ROI's event, averaged over its tiles."""
     from scipy.ndimage import map_coordinates
 
     band = "total_precipitation"

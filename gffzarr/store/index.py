@@ -53,7 +53,10 @@ ROI_COLUMNS = {"rois": "id", "tiles": "roi", "statistics": "roi"}
 
 @dataclass(frozen=True)
 class Commit:
-    """`tables` and `files` map names to keys; `files` are kept beside the partitions."""
+    """One version of a store's index.
+
+    `tables` and `files` map names to keys; `files` are kept beside the partitions.
+    """
 
     tables: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)

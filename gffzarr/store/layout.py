@@ -24,7 +24,10 @@ def revision_of(path: str) -> int:
 
 @dataclass(frozen=True)
 class ArrayLayout:
-    """`path` is relative to the cube. Without `shards`, each chunk is an object."""
+    """How one array of a cube is chunked and encoded.
+
+    `path` is relative to the cube. Without `shards`, each chunk is an object.
+    """
 
     path: str
     dims: tuple[str, ...]

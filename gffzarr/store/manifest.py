@@ -89,7 +89,10 @@ class LayerRecord:
 
 @dataclass
 class Manifest:
-    """`claims` holds a digest of the tile list, and of the settings of each layer begun."""
+    """The record of what one cube holds.
+
+    `claims` holds a digest of the tile list, and of the settings of each layer begun.
+    """
 
     roi: Roi
     tile_count: int = 0

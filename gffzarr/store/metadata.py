@@ -100,7 +100,7 @@ def _axes(prefix: str, grid: Grid, dims: tuple[str, str]) -> list[Node]:
 
 @cache
 def _axis_attributes(crs: str) -> tuple[dict[str, str], dict[str, str]]:
-    """Those of y and of x; none for a CRS in other units than degrees or metres."""
+    """The attributes of the y and x axes, which are empty unless in degrees or metres."""
     from pyproj import CRS
 
     unit = CRS(crs).axis_info[0].unit_name if crs else ""

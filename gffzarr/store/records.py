@@ -13,7 +13,10 @@ from gffzarr.store.manifest import FORMAT_VERSION, parse_versioned
 
 @dataclass(frozen=True)
 class RecordFile:
-    """`<kind>.json`, of format `gffzarr-<kind>`. It is the first thing written to its folder."""
+    """The JSON file that says what a folder of results is.
+
+    `<kind>.json`, of format `gffzarr-<kind>`. It is the first thing written to its folder.
+    """
 
     kind: str
 

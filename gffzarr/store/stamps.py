@@ -23,7 +23,7 @@ def stamps_key(cube_path: str) -> str:
 
 
 def parse_stamps(data: Any) -> dict[str, str]:
-    """No stamps are known from a file that is absent or damaged."""
+    """The stamps in a file's bytes. A file that is absent or damaged has none."""
     with suppress(TypeError, ValueError):
         return dict(json.loads(bytes(data)))
     return {}

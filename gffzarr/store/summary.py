@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from gffzarr.errors import some
+from gffzarr.errors import counted, some
 from gffzarr.schema import CUBE_LAYERS, LAYERS
 from gffzarr.store.index import NO_PARTITION
 from gffzarr.store.snapshot import Snapshot
@@ -51,9 +51,9 @@ def gaps_as_lines(summary: dict[str, Any], limit: int) -> list[str]:
 def as_text(summary: dict[str, Any], limit: int = 10) -> str:
     count = summary["rois"]
     layers = (name if n == count else f"{name} ({n})" for name, n in summary["layers"].items())
-    lines = [f"{summary['store']}: {count:,} ROIs, {summary['tiles']:,} tiles"]
+    lines = [f"{summary['store']}: {counted(count, 'ROI')}, {summary['tiles']:,} tiles"]
     if summary["invented_rois"]:
-        lines.append(f"Invented data, not real floods: {summary['invented_rois']} ROIs")
+        lines.append(f"Invented data, not real floods: {counted(summary['invented_rois'], 'ROI')}")
     if count:
         lines += [
             f"Events: {' to '.join(summary['events'])}",
@@ -61,5 +61,5 @@ def as_text(summary: dict[str, Any], limit: int = 10) -> str:
             f"Labels: {', '.join(f'{k} ({n})' for k, n in summary['label_sources'].items())}",
         ]
     for number, part in summary["partitions"].items():
-        lines.append(f"Partition {number}: {part['rois']:,} ROIs, {part['tiles']:,} tiles")
+        lines.append(f"Partition {number}: {counted(part['rois'], 'ROI')}, {part['tiles']:,} tiles")
     return "\n".join([*lines, *gaps_as_lines(summary, limit)])

@@ -49,7 +49,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, counts: np.ndarray) -> Self | None:
-        """By maximum likelihood from summed `histogram`s; None unless both classes occur."""
+        """Fit to summed `histogram`s by maximum likelihood; None unless both classes occur."""
         if not counts.any(axis=1).all():
             return None
         filled = counts.any(axis=0)

@@ -22,7 +22,10 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 def code_digests(model: nn.Module, path: str) -> dict[str, str]:
-    """By the name of each function and constant. `path` is the model's `package.module:name`."""
+    """Checksums of the code that a model is made of.
+
+    By the name of each function and constant. `path` is the model's `package.module:name`.
+    """
     module, _, name = path.partition(":")
     package = module.partition(".")[0]
     pending = [getattr(sys.modules.get(module), name, None), *map(type, model.modules())]
@@ -71,7 +74,10 @@ def _contents(owner: Any) -> Iterator[tuple[str, Any]]:
 
 @cache
 def _source(function: FunctionType) -> str | None:
-    """Without comments, docstrings or layout. Read once: editing a file changes no loaded code."""
+    """A function's source code, in a form to compare.
+
+    Without comments, docstrings or layout. Read once: editing a file changes no loaded code.
+    """
     try:
         text = inspect.getsource(function)
         # The condition lets a method keep its indentation.

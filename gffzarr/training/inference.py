@@ -28,7 +28,7 @@ def device_of(model: nn.Module) -> torch.device | None:
 def spec_of(
     model: Model, spec: SampleSpec | None = None, issue_days_before: int | None = None
 ) -> SampleSpec:
-    """What to read for a model: `spec`, its own or the default, less the answers."""
+    """What to read for a model: `spec`, its own or the default, without the labels."""
     own = getattr(model, "spec", None)
     spec = without(spec or (own if isinstance(own, SampleSpec) else SampleSpec()), WITHHELD)
     return spec if issue_days_before is None else replace(spec, issue_days_before=issue_days_before)

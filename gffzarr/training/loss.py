@@ -44,7 +44,7 @@ def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor | None = None
 
 @dataclass(frozen=True)
 class CrossEntropy:
-    """Of water against background, or of all three classes if the model tells them apart."""
+    """Cross-entropy of water against background, or of three classes if the model gives three."""
 
     class_weights: tuple[float, float]
 
@@ -74,7 +74,7 @@ class Focal(CrossEntropy):
 
 @dataclass(frozen=True)
 class Dice:
-    """One less the soft F1 of water in each tile. `smooth`, in pixels, gives dry tiles a score."""
+    """One minus each tile's soft F1 of water. `smooth`, in pixels, gives dry tiles a score."""
 
     smooth: float = 100.0
 
@@ -89,8 +89,9 @@ class Dice:
 
 @dataclass(frozen=True)
 class OwnLoss:
-    """`function(logits, target)`, called as torch's own losses are, gives the mean over a batch.
+    """A user's own loss.
 
+    `function(logits, target)`, called as torch's own losses are, gives the mean over a batch.
     Unlabelled pixels reach it as background that is forecast with certainty. So they cost nothing
     and have no gradient, even if the function knows nothing of them.
     """

@@ -56,7 +56,7 @@ def check_step_fits(
 
 
 def _bytes_kept(model: nn.Module, batch: Batch, call: Callable[[nn.Module, Batch], Tensor]) -> int:
-    """The size of the tensors that a call keeps for the backward pass, less the weights."""
+    """The size of the tensors that a call keeps for the backward pass, except weights."""
     kept: dict[int, torch.UntypedStorage] = {}
 
     def keep(tensor: Tensor) -> None:

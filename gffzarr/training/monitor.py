@@ -52,7 +52,7 @@ class Meter:
         return stop
 
     def rates(self) -> dict[str, float]:
-        """So far. This never makes the host wait for the GPU."""
+        """The speeds so far. This never makes the host wait for the GPU."""
         while self._gaps and self._gaps[0][1].query():
             asked, given = self._gaps.popleft()
             self._waiting += asked.elapsed_time(given) / 1000

@@ -147,7 +147,7 @@ class Schedule:
             self._scheduler.step()
 
     def after_epoch(self, row: Mapping[str, Any]) -> None:
-        """`row` is the epoch's row of the history."""
+        """Tell the schedule that an epoch has ended. `row` is its row of the history."""
         if self._watches:
             self._scheduler.step(row["val_f1" if self._scheduler.mode == "max" else "val_loss"])
         elif not self.by_step:

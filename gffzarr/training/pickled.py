@@ -76,7 +76,10 @@ def was_made_here(data: bytes) -> bool:
 
 
 def loads(data: bytes, python: str, name: str) -> nn.Module:
-    """`python` is the version that made the pickle, and `name` its place, for errors."""
+    """Unpickle a module that `save_run` kept.
+
+    `python` is the version that made the pickle, and `name` its place, for errors.
+    """
     if python != PYTHON and b"_make_function" in data:
         raise InputError(
             f"{name} holds code compiled by Python {python}, and this is {PYTHON}. Use that "

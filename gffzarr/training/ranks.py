@@ -34,7 +34,10 @@ def _leave() -> None:
 
 
 def own_device(name: str) -> str:
-    """Under `torchrun`, each process of a machine takes the GPU of its own number."""
+    """The name of this process's device.
+
+    Under `torchrun`, each process of a machine takes the GPU of its own number.
+    """
     if not _launched() or name == "cpu" or not torch.cuda.is_available():
         return name
     if name in ("auto", "cuda"):
@@ -75,7 +78,7 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """Only the first process reads and writes the run, so the others need not reach it."""
+        """True for the first process, which alone reads and writes the run."""
         return self.rank == 0
 
     def sum(self, values: Tensor) -> Tensor:

@@ -39,6 +39,11 @@ _log = logging.getLogger(__name__)
 
 
 class Run:
+    """A trained model in a folder or at a URL, with its `settings` and its `history`.
+
+    `train` and `save_run` make one, and `Run.open` opens one that exists.
+    """
+
     def __init__(self, storage: Storage, record: Mapping[str, Any]) -> None:
         self.storage, self.record = storage, record
         self.settings = Settings.recorded(record["settings"])
@@ -50,6 +55,25 @@ class Run:
     def open(
         cls, url: Location | Storage, storage_options: Mapping[str, Any] | None = None
     ) -> Self:
+        """Open a run that `train` or `save_run` wrote.
+
+        Parameters
+        ----------
+        url : str or path
+            The run's folder or URL.
+        storage_options : dict, optional
+            fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+        Returns
+        -------
+        Run
+            Its weights are read only when `model` is called.
+
+        Examples
+        --------
+        >>> gffzarr.training.Run.open(run.storage.url).settings.fold
+        0
+        """
         storage = url if isinstance(url, Storage) else Storage(url, storage_options)
         record = RECORD.read(storage)
         if record is None:
@@ -88,7 +112,7 @@ class Run:
 
     @property
     def history(self) -> pd.DataFrame:
-        """By epoch, from 1: losses, learning rate, speed, and whether its weights were kept."""
+        """A row for each epoch, from 1: losses, learning rate, speed, and whether it was `kept`."""
         try:
             return pd.read_csv(io.BytesIO(self.storage.read(HISTORY)), index_col="epoch")
         except FileNotFoundError:

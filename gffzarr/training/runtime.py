@@ -25,7 +25,10 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
-        """By default a GPU if there is one, in bfloat16 if it has that in hardware."""
+        """The device and the precision that these names mean.
+
+        By default a GPU if there is one, in bfloat16 if it has that in hardware.
+        """
         check_known("precision", [precision], get_args(Precision))
         found = choose_device(device)
         if precision != "auto":

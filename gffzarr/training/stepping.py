@@ -61,7 +61,7 @@ class _Objective(nn.Module):
         self.compiled_size: int | None = None
 
     def compile_for(self, size: int, cuda_graphs: bool) -> None:
-        """Only batches of this size are compiled, since each size would be compiled anew."""
+        """Compile the step for batches of this size only, since each size is compiled anew."""
         mode = "reduce-overhead" if cuda_graphs else None
         self.compiled_size = size
         self.compiled = torch.compile(self.measure, dynamic=False, mode=mode)

@@ -17,7 +17,7 @@ IN_PACKAGES = """
     curate.select curate.split forecast.dry_run forecast.forecast ingest.ingest labels.blend
     labels.classify labels.label labels.postprocess labels.split_water models.build plot.curves
     plot.outcomes plot.roi plot.rois plot.skill plot.tile plot.worst_tiles scoring.pool
-    scoring.skill training.save_run
+    scoring.skill training.Run.open training.save_run
 """.split()  # noqa: SIM905
 CALLS = [name for name in gffzarr.__all__ if inspect.isfunction(getattr(gffzarr, name))]
 CALLS += IN_PACKAGES

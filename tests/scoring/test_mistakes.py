@@ -18,7 +18,7 @@ def test_an_rois_map_holds_its_counts(store, blurred):
     axes = gffzarr.plot.outcomes(store, blurred, roi).axes[0]
     counts = gffzarr.evaluate(store, blurred)["by"]["roi"][roi]["counts"]
     assert cells_in(axes).reshape(2, 2).tolist() == counts
-    assert "3 day(s) hidden" in axes.get_title() and "invented" in axes.get_title()
+    assert "3 days hidden" in axes.get_title() and "invented" in axes.get_title()
 
 
 def test_the_worst_tiles_come_first(store, blurred):

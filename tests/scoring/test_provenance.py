@@ -86,9 +86,7 @@ def test_a_forecast_and_a_hindcast_do_not_look_alike(store, sharp, blurred, tmp_
     assert "hindcast, with no days hidden, without overlap" in str(evaluate(store, sharp, fold=0))
     found = gffzarr.compare(store, sharp, seamless, fold=0)
     assert [found["made"][side]["issue_days_before"] for side in "ab"] == [0, 3]
-    assert "B was predicted as a forecast, with the last 3 day(s) hidden, with overlap" in str(
-        found
-    )
+    assert "B was predicted as a forecast, with the last 3 days hidden, with overlap" in str(found)
     assert "NOT THE SAME TASK" in str(found) and found["scored"]["issue_days_before"] is None
 
 

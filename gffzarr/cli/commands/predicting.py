@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gffzarr.cli.options import StorageOptions, StoreArgument, parse_storage_options
+from gffzarr.errors import counted
 
 app = typer.Typer()
 
@@ -78,4 +79,4 @@ def predict(
         storage_options=parse_storage_options(storage_option),
         progress=True,
     )
-    typer.echo(f"Predicted {covered['tiles']} tiles of {len(covered['rois'])} ROI(s).")
+    typer.echo(f"Predicted {covered['tiles']} tiles of {counted(len(covered['rois']), 'ROI')}.")

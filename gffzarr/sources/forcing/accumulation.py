@@ -115,7 +115,10 @@ def _growth(
 
 
 def _infer(fields: Sequence[Field], selection: Subset) -> Accumulation | None:
-    """None for amounts at steps of several hours, which may or may not leave hours out."""
+    """Work out from the files what period their amounts cover.
+
+    None for amounts at steps of several hours, which may or may not leave hours out.
+    """
     gaps = np.diff(np.unique([field.end for field in fields]))
     is_hourly = bool(len(gaps)) and gaps.min() <= HOUR
     amounts: Accumulation | None = "per_step" if is_hourly and gaps.min() < HOUR else "hourly"

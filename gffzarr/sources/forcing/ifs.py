@@ -57,7 +57,7 @@ class _Wanted(NamedTuple):
 
     @property
     def stem(self) -> str:
-        """Its file on the server, without the suffix."""
+        """The name of the file on the server, without its suffix."""
         start = self.run.astype(datetime)
         stream = "scda" if start.hour % 12 and self.run < _ONE_STREAM_FROM else "oper"
         stream, kind = ("enfo", "ef") if self.member else (stream, "fc")

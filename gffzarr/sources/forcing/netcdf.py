@@ -135,7 +135,7 @@ class _Reader:
                 yield Field(self.name, variable, *period, field, self.crop.grid, *made)
 
     def _meaning(self, key: str, variable: str, is_rate: bool) -> _Meaning | None:
-        """None for a statistic that no band is made from."""
+        """What a variable's values stand for, or None for a statistic that no band is made from."""
         times, setting = self.times, self.selection.accumulation
         stated = cell_method(self.file, key)
         if self.selection.layer == "glofas":
@@ -238,7 +238,10 @@ class _Reader:
         return found[0].removesuffix("imum")
 
     def _check_unit(self, key: str, variable: str, values: np.ndarray) -> None:
-        """With no unit, a variable is taken to be in its own, unless most values then cannot be."""
+        """Refuse a variable whose values do not fit the unit that it is read in.
+
+        With no unit, a variable is taken to be in its own, unless most values then cannot be.
+        """
         low, high = next(RANGES[band] for band, rule in _BANDS.items() if rule.variable == variable)
         if variable == "tp" or variable not in ACCUMULATED:
             known = values[np.isfinite(values) & (np.abs(values) != 9999)]

@@ -56,7 +56,7 @@ def read_times(file: NetCDF) -> Times:
         return next(iter(found or [standard[name] for name in names if name in standard]), None)
 
     def axis(name: str, values: np.ndarray) -> xr.Variable:
-        """To the nearest minute, since fractions of a day are seldom exact."""
+        """A time axis, rounded to the minute, since fractions of a day are seldom exact."""
         minutes = (values + np.timedelta64(30, "s")).astype(f"{values.dtype.kind}8[m]")
         return xr.Variable(file.dims(name), minutes, file.attributes(name))
 

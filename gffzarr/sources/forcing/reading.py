@@ -132,7 +132,7 @@ def _as_bounds(bounds: Any) -> Bounds:
 
 
 def _period(fields: Sequence[Field], found: dict[str, Days]) -> np.ndarray:
-    """From the first day that the files touch to the last. A closing midnight starts no day."""
+    """The days from the first that the files touch to the last. A closing midnight starts none."""
     days = [day for band in found.values() for day in band]
     ends = np.array([field.end for field in fields])
     touched = ends.astype("datetime64[D]")

@@ -20,8 +20,9 @@ Accumulation = Literal["hourly", "per_step", "daily", "since_midnight", "since_s
 
 
 class Field(NamedTuple):
-    """`values` is [latitude, longitude], in the variable's unit, from `start` to `end`.
+    """One variable's map for one period.
 
+    `values` is [latitude, longitude], in the variable's unit, from `start` to `end`.
     `start` is None for an instant, and for an amount whose period the file leaves open. `run` is
     when its forecast began. `usual` is how its producer accumulates, if the file shows who that
     is. `error` is how far packing may have moved a value.

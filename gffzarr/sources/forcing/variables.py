@@ -13,7 +13,10 @@ Statistic = Literal["mean", "min", "max", "sum", "day"]
 
 
 class Variable(NamedTuple):
-    """`name` is the one used in requests, and `aliases` are those met in files."""
+    """A weather or river variable, as its providers name it.
+
+    `name` is the one used in requests, and `aliases` are those met in files.
+    """
 
     name: str
     unit: str

@@ -32,7 +32,10 @@ class Swath:
 
     @classmethod
     def of(cls, footprint: BaseGeometry, direction: str) -> Self | None:
-        """None for a footprint that is not a whole swath wide."""
+        """The geometry of a pass, from its footprint and direction.
+
+        None for a footprint that is not a whole swath wide.
+        """
         centre = footprint.centroid.x, footprint.centroid.y
         sine = math.cos(_INCLINATION) / math.cos(math.radians(centre[1]))
         heading = math.asin(max(sine, -1))

@@ -38,7 +38,10 @@ _PROVIDERS = {
 
 
 class Sentinel1Settings(ContextSettings):
-    """`date`, `convention`, `units` and `incidence_degrees` describe `files`."""
+    """Where a recipe's radar comes from.
+
+    `date`, `convention`, `units` and `incidence_degrees` describe `files`.
+    """
 
     provider: Literal["planetary_computer", "asf"] = "planetary_computer"
     harmonise: bool = True

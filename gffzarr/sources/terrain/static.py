@@ -78,7 +78,10 @@ class WorldCoverSettings(StaticSettings):
 
 
 class JrcSettings(StaticSettings):
-    """`year` is by default the ROI's, or the last that there is."""
+    """Where JRC's map of surface water comes from.
+
+    `year` is by default the ROI's, or the last that there is.
+    """
 
     provider: Literal["JRC Global Surface Water"] = "JRC Global Surface Water"
     url: Url = (
@@ -109,7 +112,7 @@ def corners(area: BaseGeometry, degrees: int) -> list[tuple[int, int]]:
 
 
 def tile_urls(settings: StaticSettings, area: BaseGeometry) -> dict[BaseGeometry, list[str]]:
-    """By each tile's box."""
+    """The URLs of a provider's tiles that reach an area, by each tile's box."""
     side = settings.tile_degrees
     return {
         shapely.box(x, y, x + side, y + side): settings.urls(int(wrap_longitude(x)), y)

@@ -36,7 +36,10 @@ def geoparquet_objects(store: Snapshot, afresh: bool = False) -> dict[str, bytes
 
 
 def _outlines(store: Snapshot) -> dict[str, Any]:
-    """By cube, whose tiles never change. Joining every ROI's tiles again would take seconds."""
+    """The outline of each cube's tiles.
+
+    By cube, whose tiles never change. Joining every ROI's tiles again would take seconds.
+    """
     with suppress(FileNotFoundError, pa.ArrowException, shapely.errors.GEOSException):
         file = pq.ParquetFile(pa.BufferReader(store.storage.read(ROIS)))
         old = file.read(["path", "geometry"], use_threads=False).to_pydict()
