@@ -10,7 +10,7 @@ from typing import Any
 from gffzarr.build import needs
 from gffzarr.build.planning import Planner
 from gffzarr.build.recipe import Recipe, RecipeSource
-from gffzarr.errors import GffError, InputError, RoiConflict, redact, some
+from gffzarr.errors import GffError, InputError, RoiConflict, checks_keywords, redact, some
 from gffzarr.io import Location, Storage, active_client, progress_bar, run_tasks
 from gffzarr.sources import context_layers
 from gffzarr.store import (
@@ -51,6 +51,7 @@ class Built:
         return "\n".join([built, *impossible_as_lines({self.roi.id: self.impossible})])
 
 
+@checks_keywords
 def build(
     recipe: RecipeSource,
     store: Location,
@@ -60,10 +61,42 @@ def build(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Built:
-    """Add a recipe's ROI to a store, or the layers that it lacks there. It joins no fold.
+    """Add a new ROI to a store, or the layers that it lacks there. It joins no fold.
 
-    `recipe` is a YAML file, a mapping or a `Recipe`. `bands` narrows the daily layers.
-    With `replace`, an ROI that was built before is written anew; the release's never are.
+    Parameters
+    ----------
+    recipe
+        The ROI's place, day and sources: a YAML file, a dict or a `Recipe`.
+    store : str or path
+        The store's folder or URL. A new one is made if there is none.
+    replace : bool
+        Write anew an ROI that was built before. The release's ROIs are never replaced.
+    bands : dict, optional
+        The bands to take of each daily layer. By default, all.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    Built
+        The ROI, its number of `tiles`, and the layers that were `written`.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> from gffzarr.demo.event import invent_event
+    >>> event = invent_event(pathlib.Path("event"), tiles_a_side=1)
+    >>> recipe = {
+    ...     "id": "my-flood",
+    ...     "bbox": event.request["bbox"],
+    ...     "date": event.request["date"],
+    ...     "layers": ["hand"],
+    ...     "sources": {"hand": {"files": "event/*-hand.tif"}},
+    ... }
+    >>> "hand" in gffzarr.build.build(recipe, "built-store").written
+    True
     """
     recipe, bands = Recipe.load(recipe), bands or {}
     storage, roi = Storage(store, storage_options), recipe.roi_id

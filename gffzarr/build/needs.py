@@ -28,14 +28,15 @@ _OPTIONAL_SETTINGS = (*context_layers.OPTIONAL_SETTINGS, "layer", "mapped_layer"
 
 def layers_of(recipe: Recipe) -> list[str]:
     """The layers to store."""
-    return list(dict.fromkeys([*recipe.layers, *["floodmap"] * (recipe.labels != "none")]))
+    labels = [] if recipe.labels == "none" else ["floodmap"]
+    return list(dict.fromkeys([*recipe.layers, *labels]))
 
 
 def label_inputs(recipe: Recipe) -> list[str]:
     """The layers that are read to make the labels, whether or not they are stored."""
     if isinstance(recipe.labels, LabelFile):
         return ["worldcover"] * needs_cover(recipe.labels)
-    return ["s1", "hand", "worldcover"] * (recipe.labels == "auto")
+    return ["s1", "hand", "worldcover"] if recipe.labels == "auto" else []
 
 
 def searches_rivers(recipe: Recipe) -> bool:
@@ -50,7 +51,7 @@ def context_bounds(recipe: Recipe) -> Bounds:
 
 
 def dem_context_grid(recipe: Recipe) -> Grid:
-    """In the release, it shares HydroATLAS's."""
+    """The grid of the context DEM, which is HydroATLAS's, as in the release."""
     return context_layers.context_grid("hydroatlas", context_bounds(recipe))
 
 

@@ -40,7 +40,10 @@ class Planner:
         self.static = cache(self._static)
 
     def _static(self, name: str) -> StaticLayer:
-        """It must reach each tile that is inland, or for the context DEM each such cell."""
+        """Plan a layer that does not change with time.
+
+        It must reach each tile that is inland, or for the context DEM each such cell.
+        """
         if name == "dem_context":
             grid = needs.dem_context_grid(self.recipe)
             places = shapely.points(*(axis.ravel() for axis in np.meshgrid(grid.x, grid.y)))
@@ -52,7 +55,7 @@ class Planner:
         return StaticLayer(self.recipe, name, area, shapely.centroid(inland), needed)
 
     def plan(self, names: Sequence[str], bands: needs.Bands, held: CubeReader | None) -> RoiPlan:
-        """For these layers. `held` is the cube in the store, if they are to be added to it."""
+        """Plan these layers. `held` is the cube in the store, if they are to be added to it."""
         fine: dict[str, FineSource] = {}
         context: dict[str, Any] = {}
         attributes: dict[str, dict[str, Any]] = {}

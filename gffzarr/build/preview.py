@@ -9,14 +9,17 @@ from gffzarr.build.radar import choose_radar
 from gffzarr.build.rasters import settings_of
 from gffzarr.build.recipe import Recipe, RecipeSource
 from gffzarr.build.tiling import grid_over, tiles_over
-from gffzarr.errors import GffError, one_line
+from gffzarr.errors import GffError, checks_keywords, one_line
 from gffzarr.geo import size_km
 from gffzarr.sources import static
 
 
 @dataclass(frozen=True)
 class Preview:
-    """`lacking` holds all that would stop the build: credentials, programs and radar."""
+    """What a build or a forecast would fetch.
+
+    `lacking` holds all that would stop the build: credentials, programs and radar.
+    """
 
     lines: tuple[str, ...]
     lacking: tuple[str, ...]
@@ -26,8 +29,37 @@ class Preview:
         return "\n".join([*self.lines, *lacking])
 
 
+@checks_keywords
 def dry_run(recipe: RecipeSource, *, bands: needs.Bands | None = None) -> Preview:
-    """Writes and downloads nothing. Its only requests are the search for radar."""
+    """List what `build` would fetch, and what it lacks. The only requests are the search for radar.
+
+    Parameters
+    ----------
+    recipe
+        The ROI's place, day and sources: a YAML file, a dict or a `Recipe`.
+    bands : dict, optional
+        The bands to take of each daily layer. By default, all.
+
+    Returns
+    -------
+    Preview
+        Its `lacking` holds all that would stop the build. Printing it gives the list.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> from gffzarr.demo.event import invent_event
+    >>> event = invent_event(pathlib.Path("event"), tiles_a_side=1)
+    >>> recipe = {
+    ...     "id": "my-flood",
+    ...     "bbox": event.request["bbox"],
+    ...     "date": event.request["date"],
+    ...     "layers": ["hand"],
+    ...     "sources": {"hand": {"files": "event/*-hand.tif"}},
+    ... }
+    >>> gffzarr.build.dry_run(recipe).lacking
+    ()
+    """
     recipe, bands = Recipe.load(recipe), bands or {}
     area, stored = recipe.geometry, needs.layers_of(recipe)
     names = list(dict.fromkeys([*stored, *needs.label_inputs(recipe)]))

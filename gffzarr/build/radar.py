@@ -22,7 +22,10 @@ _UNFILTERED_METRES = 15
 
 @dataclass(frozen=True)
 class Radar:
-    """`before` ends with the input pass, unless that is the user's own `scene`."""
+    """The radar passes that a build uses.
+
+    `before` ends with the input pass, unless that is the user's own `scene`.
+    """
 
     recipe: Recipe
     time: datetime

@@ -48,7 +48,10 @@ class _Strict(BaseModel):
 
 
 class RiverSettings(context_layers.ContextSettings):
-    """With `files`, `labels: auto` keeps only the tiles that the search from these rivers finds."""
+    """The rivers from which the search for flooded tiles starts.
+
+    With `files`, `labels: auto` keeps only the tiles that the search from these rivers finds.
+    """
 
     provider: Literal["RiverATLAS"] = "RiverATLAS"
     url: None = None
@@ -76,8 +79,9 @@ class Sources(_Strict):
 
 
 class LabelFile(_Strict):
-    """`classes` says what a raster's values mean; `mapped` outlines where polygons were sought.
+    """A user's own labels, as a raster or as polygons.
 
+    `classes` says what a raster's values mean; `mapped` outlines where polygons were sought.
     `layer` and `mapped_layer` choose among the layers of those two files.
     """
 
@@ -108,7 +112,10 @@ def _label_kind(value: Any) -> Any:
 
 
 class Recipe(_Strict):
-    """`Recipe.load` reads one with one-line errors; `to_yaml` writes one."""
+    """The place, the day, the layers and the sources of one new ROI.
+
+    `Recipe.load` reads one with one-line errors; `to_yaml` writes one.
+    """
 
     id: str | None = None
     bbox: Annotated[Bounds, BeforeValidator(_four)] | None = None

@@ -28,7 +28,10 @@ _DISTRICTS = ("Northwest", "Northeast", "Southwest", "Southeast")
 
 
 class Event(NamedTuple):
-    """`request` holds keywords for `forecast`, and `observed` is the flood of its last day."""
+    """An invented flood to forecast.
+
+    `request` holds keywords for `forecast`, and `observed` is the flood of its last day.
+    """
 
     request: dict[str, Any]
     observed: Path

@@ -104,7 +104,10 @@ class InventedSite:
 
 
 def to_lonlat(crs: str, x: Any, y: Any) -> tuple[Any, Any]:
-    """In both of the release's projections, longitude depends on x alone and latitude on y."""
+    """The longitudes and latitudes of coordinates in `crs`.
+
+    In both of the release's projections, longitude depends on x alone and latitude on y.
+    """
     if crs == LONLAT:
         return x, y
     return np.degrees(x / EARTH_RADIUS_M), np.degrees(np.arctan(np.sinh(y / EARTH_RADIUS_M)))

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gffzarr.errors import GffError, InputError, StoreError, Unreachable, one_line, some
+from gffzarr.errors import (
+    GffError,
+    InputError,
+    StoreError,
+    Unreachable,
+    checks_keywords,
+    one_line,
+    some,
+)
 from gffzarr.forecast import observed as observations
 from gffzarr.forecast.folder import RECORD as FORECAST
 from gffzarr.forecast.ground import put_shard, shards_of
@@ -125,6 +133,7 @@ class _Tally:
         return {**metrics(*cells), "bias": bias, **probability_metrics(self.histogram)}
 
 
+@checks_keywords
 def assess(
     forecast: Location,
     observed: Location,
@@ -137,16 +146,47 @@ def assess(
     out: Location | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Assessment:
-    """Score the folder that `forecast` wrote against an observed flood, and map its errors.
+    """Score a forecast against an observed flood, and map its errors.
 
-    `observed` is the folder that `label` wrote, a raster of classes on any grid, or a file of flood
-    polygons. Permanent water, unobserved ground and ground with no forecast are left out.
+    Permanent water, unobserved ground and ground with no forecast are left out.
 
-    `day` chooses one day of a several-day forecast. Without it the peak is scored, and every day
-    beside it. `classes` says what a raster's values mean, such as `{0: "background", 3: "flood"}`.
-    Ground outside the polygons is dry, within the polygons of the file `mapped` if that is given.
-    `layer` and `mapped_layer` choose among a file's layers. The map and the scores are written to
-    `out`, by default `assessment/<day>` in the forecast's folder, and replace earlier ones.
+    Parameters
+    ----------
+    forecast : str or path
+        The folder that `forecast` wrote.
+    observed : str or path
+        The folder that `label` wrote, a raster of classes on any grid, or a file of flood polygons.
+    day : datetime.date or str, optional
+        One day of a forecast of several. By default the peak is scored, and every day beside it.
+    classes : dict, optional
+        What a raster's values mean, such as ``{0: "background", 3: "flood"}``.
+    layer : str, optional
+        Which layer of `observed` to read.
+    mapped : str or path, optional
+        Polygons of the ground that was observed. By default, all ground outside the flood's
+        polygons counts as dry.
+    mapped_layer : str, optional
+        Which layer of `mapped` to read.
+    out : str or path, optional
+        Where to write the map and the scores, in place of earlier ones. By default,
+        ``assessment/<day>`` in the forecast's folder.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    Assessment
+        A dict of the scores. Printing it gives a table.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> from gffzarr.demo.event import invent_event
+    >>> event = invent_event(pathlib.Path("event"), tiles_a_side=1)
+    >>> place = {key: event.request[key] for key in ("bbox", "date", "sources")}
+    >>> _ = gffzarr.forecast.forecast(run, "to-assess", offline=True, **place)
+    >>> 0 <= gffzarr.assess("to-assess", event.observed)["iou"] <= 1
+    True
     """
     storage = Storage(forecast, storage_options)
     record = FORECAST.read(storage)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gffzarr import build as building
-from gffzarr.errors import InputError
+from gffzarr.errors import InputError, checks_keywords
 from gffzarr.forecast import folder, products
 from gffzarr.forecast.districts import WHOLE_AREA, District, read_districts, tabulate
 from gffzarr.forecast.exposure import read_exposure
@@ -25,6 +25,7 @@ from gffzarr.training import Runtime
 Day = datetime.date | str
 
 
+@checks_keywords
 def dry_run(
     run: Runs,
     *,
@@ -40,7 +41,50 @@ def dry_run(
     trust: str | Sequence[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> building.Preview:
-    """List what `forecast` would fetch with these arguments, and what it lacks."""
+    """List what `forecast` would fetch with these arguments, and what it lacks.
+
+    Parameters
+    ----------
+    run
+        A trained run or its folder. Several runs make an ensemble.
+    date : str or date
+        The first day to map, such as "2022-08-17".
+    bbox : list of float or str, optional
+        The place, as west, south, east and north in degrees.
+    area : str or path, optional
+        A file of polygons that gives the place, instead of `bbox`.
+    area_layer : str, optional
+        Which layer of `area` to read.
+    until : str or date, optional
+        The last day to map. By default, only `date` is mapped.
+    issued : str or date, optional
+        Use nothing that was observed or published on this day or later.
+    radar_before : str or date, optional
+        Use only radar from before this day.
+    sources
+        A build recipe, as a file or a dict, of which the sources and the cache are used.
+    offline : bool
+        Contact no provider, and use only local files and the cache.
+    trust : str or list of str, optional
+        Consent to run the code that a run names: its model's import path, or "pickle" for a run
+        that `save_run` made in another process.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+
+    Returns
+    -------
+    Preview
+        Its `lacking` holds all that would stop the forecast. Printing it gives the list.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> from gffzarr.demo.event import invent_event
+    >>> event = invent_event(pathlib.Path("event"), tiles_a_side=1)
+    >>> place = {key: event.request[key] for key in ("bbox", "date", "sources")}
+    >>> gffzarr.forecast.dry_run(run, offline=True, **place).lacking
+    ()
+    """
     choices: dict[str, Any] = {
         "bbox": bbox,
         "area": area,
@@ -52,6 +96,7 @@ def dry_run(
     return building.dry_run(request.recipe, bands=request.bands)
 
 
+@checks_keywords
 def forecast(
     run: Runs,
     out: Location,
@@ -80,20 +125,79 @@ def forecast(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Forecast:
-    """Write maps of the probability of flood on each day from `date` to `until`, to `out`.
+    """Write maps of the probability of flood for any place, on one day or several.
 
-    The place is `bbox` (west, south, east, north), or `area`, a file of polygons. Nothing that was
-    observed or published from the day `issued` on is used; `radar_before` limits only the radar.
-    `sources` is a recipe, as a file or a mapping, of which the sources and cache are used. With
-    `offline`, no provider is contacted.
+    Every combination of run, weather member and rain factor is predicted, and the maps are their
+    mean and spread.
 
-    `run` and `rain_factor` may be lists, and `members` counts members of the weather ensemble.
-    Every combination of the three is run, and the maps are their mean and spread.
+    Parameters
+    ----------
+    run
+        A trained run or its folder. Several runs make an ensemble.
+    out : str or path
+        The folder or URL to write to.
+    date : str or date
+        The first day to map, such as "2022-08-17".
+    bbox : list of float or str, optional
+        The place, as west, south, east and north in degrees.
+    area : str or path, optional
+        A file of polygons that gives the place, instead of `bbox`.
+    area_layer : str, optional
+        Which layer of `area` to read.
+    until : str or date, optional
+        The last day to map. By default, only `date` is mapped.
+    issued : str or date, optional
+        Use nothing that was observed or published on this day or later.
+    radar_before : str or date, optional
+        Use only radar from before this day.
+    sources
+        A build recipe, as a file or a dict, of which the sources and the cache are used.
+    offline : bool
+        Contact no provider, and use only local files and the cache.
+    members : int
+        How many members of the weather ensemble to use.
+    rain_factor : float or list of float
+        Multiply the forecast rain by this, or by each of a list in turn.
+    districts : str or path, optional
+        A file of polygons, for a table of what floods in each on each day.
+    district_field : str, optional
+        The field that names the districts.
+    exposure : str or path, optional
+        A raster of counts, such as people, or a file of points, to count in that table.
+    exposure_field : str, optional
+        The field that weights the points.
+    threshold : float
+        The probability from which a pixel counts as flooded.
+    extrapolate : bool
+        Accept inputs far outside those of the training.
+    store : str or path, optional
+        A store in which to keep the inputs. By default they are not kept.
+    trust : str or list of str, optional
+        Consent to run the code that a run names: its model's import path, or "pickle" for a run
+        that `save_run` made in another process.
+    device : str
+        "cpu", "cuda" or "cuda:N". "auto" is a GPU if there is one.
+    overwrite : bool
+        Replace another forecast in `out`.
+    storage_options : dict, optional
+        fsspec options, such as ``{"anon": True}`` for a public bucket.
+    progress : bool
+        Whether to show progress.
 
-    `districts` (polygons, named by `district_field`) and `exposure` (a raster of counts, or points
-    weighted by `exposure_field`) give a table of what floods on each day. `extrapolate` accepts
-    inputs far outside those of the training. The inputs are kept only if `store` is given.
-    `trust` is as for `predict`.
+    Returns
+    -------
+    Forecast
+        The flooded areas, the `files` that were written, and notes on how far to trust them.
+
+    Examples
+    --------
+    >>> import pathlib
+    >>> from gffzarr.demo.event import invent_event
+    >>> event = invent_event(pathlib.Path("event"), tiles_a_side=1)
+    >>> place = {key: event.request[key] for key in ("bbox", "date", "sources")}
+    >>> result = gffzarr.forecast.forecast(run, "forecast", offline=True, **place)
+    >>> result.flood_km2 >= 0
+    True
     """
     if not 0 < threshold < 1:
         raise InputError(f"threshold is a probability between 0 and 1, not {threshold}.")

@@ -89,7 +89,10 @@ class Request:
         trust: Any,
         storage_options: Mapping[str, Any] | None,
     ) -> Self:
-        """`choices` are the recipe's area, days and `offline`. Only the runs are read."""
+        """The request that some runs and the user's choices make.
+
+        `choices` are the recipe's area, days and `offline`. Only the runs are read.
+        """
         if (choices["bbox"] is None) == (choices["area"] is None):
             raise InputError("Give the place as either `bbox=` or `area=`.")
         listed: Any = runs if isinstance(runs, list | tuple) else [runs]
