@@ -90,7 +90,9 @@ def main() -> None:
     for name in ("utae", *(name for name in reports if name not in results.models)):
         gap = differences(reports[name].counts, reports[best].counts)["overall"] or {}
         print(f"{name}, less {best}: {signed(gap['difference'])} {interval_text(gap)}")
-        if (gap["low"] > 0) != (name == "utae"):
+        # Too few sites give no interval.
+        clearly_ahead = gap["low"] is not None and gap["low"] > 0
+        if clearly_ahead != (name == "utae"):
             sys.exit("FAILED: only U-TAE with its own context should be clearly ahead.")
 
 

@@ -35,7 +35,7 @@ def layers_of(recipe: Recipe) -> list[str]:
 def label_inputs(recipe: Recipe) -> list[str]:
     """The layers that are read to make the labels, whether or not they are stored."""
     if isinstance(recipe.labels, LabelFile):
-        return ["worldcover"] * needs_cover(recipe.labels)
+        return ["worldcover"] if needs_cover(recipe.labels) else []
     return ["s1", "hand", "worldcover"] if recipe.labels == "auto" else []
 
 

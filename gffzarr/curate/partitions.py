@@ -5,30 +5,31 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import geopandas
 import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from gffzarr.curate import leaks
 from gffzarr.curate.balance import deal
-from gffzarr.curate.basins import PARTITION_LEVEL, Basins, Paths, read_basin_file, read_basins
+from gffzarr.curate.basins import PARTITION_LEVEL, Basins, Paths
 from gffzarr.curate.gauges import read_gauges
+from gffzarr.curate.homes import (
+    DRAWN_BASINS,
+    GAUGE_REACH_DEGREES,
+    GAUGES,
+    basin_ids_of,
+    given_basins,
+    home_basins,
+    recorded_basins,
+)
 from gffzarr.curate.leaks import Leak
 from gffzarr.errors import InputError, StoreError, checks_keywords, some
 from gffzarr.geo import csv_bytes
 from gffzarr.io import Location
 from gffzarr.schema import PARTITIONS, SampleSpec
 from gffzarr.store import NO_PARTITION, Snapshot, catalogs, index, roi_shapes
-
-# How far an ROI at sea, or a gauge on the shore, may be from its basin.
-ROI_REACH_DEGREES, GAUGE_REACH_DEGREES = 0.5, 0.1
-# These take precedence over the release's partition_N.gpkg and caravan_partition_N.txt.
-DRAWN_BASINS, GAUGES = "drawn_basins.parquet", "gauge_partitions.csv"
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,13 @@ def split(
     store = Snapshot.open(store, storage_options)
     rois = store.roi_table.drop(store.extras, errors="ignore")
     points = read_gauges(gauges) if gauges is not None else pd.Series(dtype=object)
-    recorded = None if redraw else _recorded_basins(store)
+    recorded = None if redraw else recorded_basins(store)
     drawing = redraw or (recorded is None and not (store.partitions != NO_PARTITION).any())
     if drawing and GAUGES in store.commit.files and gauges is None:
         raise InputError("The store lists gauges by partition. Give `gauges=` to assign them anew.")
-    world = recorded or _given_basins(basins, level)
+    world = recorded or given_basins(basins, level)
     shapes = roi_shapes(store, rois.index)
-    homes = _homes(world, shapes)
+    homes = home_basins(world, shapes)
     pairs = list(leaks.neighbours(store, shapes, SampleSpec()))
     gauge_homes = world.nearest(points.to_numpy(), GAUGE_REACH_DEGREES)
 
@@ -198,9 +199,9 @@ def audit(
     """
     store = Snapshot.open(store, storage_options)
     rois = store.roi_table[store.roi_table["partition"] != NO_PARTITION]
-    world = _given_basins(basins, level) if basins else _recorded_basins(store)
+    world = given_basins(basins, level) if basins else recorded_basins(store)
     shapes = roi_shapes(store, rois.index)
-    ids = _basin_ids(rois, world, _homes(world, shapes) if world else None)
+    ids = basin_ids_of(rois, world, home_basins(world, shapes) if world else None)
     pairs = [*leaks.shared_basins(ids), *leaks.neighbours(store, shapes, spec or SampleSpec())]
     return _across(pairs, rois["partition"])
 
@@ -210,57 +211,6 @@ def _across(pairs: list[Leak], partition: pd.Series) -> list[Leak]:
     return [
         leak for leak, p in zip(pairs, sides, strict=True) if len(p) > 1 and NO_PARTITION not in p
     ]
-
-
-def _given_basins(paths: Paths | None, level: int) -> Basins:
-    if not paths:
-        raise InputError(f"The store has no basin files. Give level-{level} basins with `basins=`.")
-    return read_basins(paths, level).at_level(level)
-
-
-def _recorded_basins(store: Snapshot) -> Basins | None:
-    """The basins that the store's partitions were drawn on, each with its `partition`."""
-    files = store.commit.files
-    if DRAWN_BASINS in files:
-        return Basins(
-            geopandas.read_parquet(io.BytesIO(index.read_file(store.storage, files[DRAWN_BASINS])))
-        )
-    names = [f"partition_{number}.gpkg" for number in range(PARTITIONS)]
-    if not all(name in files for name in names):
-        return None
-    tables = []
-    with TemporaryDirectory() as folder:
-        for number, name in enumerate(names):
-            Path(folder, name).write_bytes(index.read_file(store.storage, files[name]))
-            tables.append(
-                read_basin_file(Path(folder, name), PARTITION_LEVEL).assign(partition=number)
-            )
-    return Basins(pd.concat(tables))
-
-
-def _homes(world: Basins, shapes: Mapping[str, Any]) -> pd.Series:
-    """The position of the basin that each ROI overlaps most; -1 if none is near."""
-
-    def home(shape: Any) -> int:
-        touched, areas = world.under(shape)
-        return (
-            touched[areas.argmax()] if len(touched) else world.nearest(shape, ROI_REACH_DEGREES)[0]
-        )
-
-    return pd.Series({roi: home(shape) for roi, shape in shapes.items()}, dtype=int)
-
-
-def _basin_ids(
-    rois: pd.DataFrame, world: Basins | None, homes: pd.Series | None
-) -> dict[str, set[int]]:
-    """The basins of each ROI. The level-4 one that it records is no part of a finer `world`."""
-    ids: dict[str, set[int]] = {roi: set() for roi in rois.index}
-    if world is None or world.levels[0] <= PARTITION_LEVEL:
-        ids |= {roi: {int(basin)} for roi, basin in rois["basin"].dropna().items()}
-    if world is not None and homes is not None:
-        for roi, home in homes[homes >= 0].items():
-            ids[roi].add(int(world.ids[home]))
-    return ids
 
 
 def _draw(
@@ -273,7 +223,7 @@ def _draw(
 ) -> np.ndarray:
     """A partition for each basin. Basins whose ROIs would leak into each other stay together."""
     tied = DisjointSet(range(len(world)))
-    for leak in [*pairs, *leaks.shared_basins(_basin_ids(rois, world, homes))]:
+    for leak in [*pairs, *leaks.shared_basins(basin_ids_of(rois, world, homes))]:
         tied.merge(homes[leak.first], homes[leak.second])
     unit, units = pd.factorize(np.array([tied[basin] for basin in range(len(world))]))
     if len(units) < PARTITIONS:
@@ -316,7 +266,7 @@ def _partitions_seen(
     Without basin files, a basin's partition is known only from the ROIs that it has.
     """
     seen: dict[int, set[int]] = defaultdict(set)
-    for roi, ids in _basin_ids(rois, world, homes).items():
+    for roi, ids in basin_ids_of(rois, world, homes).items():
         for basin in ids:
             seen[basin] |= {rois.at[roi, "partition"]} - {NO_PARTITION}
     of_basin = np.array([min(seen[i]) if len(seen[i]) == 1 else NO_PARTITION for i in world.ids])

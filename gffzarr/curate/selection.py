@@ -160,7 +160,8 @@ def select(
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"hybas_id": "Int64", "basins": "Int64"})
     accounts = _accounts(floods, reasons, events.index, crossing, listed)
     selection = Selection(table, accounts, quotas.table(), quotas.distance)
-    _write(folder, selection, run.walk, events, " (invented data)" * given.build.get("invented", 0))
+    note = " (invented data)" if given.build.get("invented") else ""
+    _write(folder, selection, run.walk, events, note)
     return selection
 
 

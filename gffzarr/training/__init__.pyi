@@ -3,13 +3,13 @@ from .calibration import calibrate as calibrate
 from .calibration import calibrate_run as calibrate_run
 from .calibration import kept_calibration as kept_calibration
 from .calibration import write_calibration as write_calibration
-from .fitting import train as train
 from .inference import batches_of as batches_of
 from .inference import device_of as device_of
 from .inference import evaluating as evaluating
 from .inference import margin_of as margin_of
 from .inference import spec_of as spec_of
 from .inference import without as without
+from .keywords import train as train
 from .laying import model_windows as model_windows
 from .ranks import Ranks as Ranks
 from .run import MODEL as MODEL
