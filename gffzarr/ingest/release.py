@@ -38,8 +38,8 @@ def ingest(
     release: Location,
     store: Location | Snapshot,
     *,
-    rois: Collection[str] | None = None,
-    layers: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
+    layers: str | Collection[str] | None = None,
     extras: bool = False,
     compact: bool = False,
     replace: bool = False,
@@ -60,9 +60,9 @@ def ingest(
         The release's folder or URL, or a Zenodo record such as "zenodo:14184289".
     store : str, path or Store
         The folder or URL to write to.
-    rois : list of str, optional
+    rois : str or list of str, optional
         Ids or shell patterns of the ROIs to take. By default, all.
-    layers : list of str, optional
+    layers : str or list of str, optional
         The layers to take. By default, all. The labels always come.
     extras : bool
         Also take the ROIs that are only in extras.zip. They are in no fold.

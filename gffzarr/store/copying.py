@@ -33,9 +33,9 @@ def copy(
     store: Location | Snapshot,
     dest: Location,
     *,
-    rois: Collection[str] | None = None,
+    rois: str | Collection[str] | None = None,
     bbox: Sequence[float | str] | None = None,
-    layers: Collection[str] | None = None,
+    layers: str | Collection[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     dest_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -51,11 +51,11 @@ def copy(
         The store to copy from: a folder, a bucket or a web address.
     dest : str or path
         An empty folder or bucket prefix, or an earlier copy.
-    rois : list of str, optional
+    rois : str or list of str, optional
         ROI ids, or patterns such as ``"45*"``. By default, every ROI.
     bbox : four numbers, optional
         West, south, east and north in degrees. Only ROIs with a tile in it are copied, each whole.
-    layers : list of str, optional
+    layers : str or list of str, optional
         The layers to take besides the labels. By default, all that each ROI has.
     storage_options : dict, optional
         fsspec options for both places.
