@@ -29,6 +29,7 @@ plugins:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
             filters: ["!^_"]
+            heading_level: 3
             inherited_members: true
             members_order: source
             merge_init_into_class: true
