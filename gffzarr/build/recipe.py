@@ -216,7 +216,26 @@ class Recipe(_Strict):
 
     @classmethod
     def load(cls, source: "RecipeSource", folder: Path | None = None) -> Self:
-        """A YAML file's paths are relative to its folder, and a mapping's to `folder`."""
+        """Read and check a recipe.
+
+        Parameters
+        ----------
+        source : str, path, dict or Recipe
+            A YAML file, whose paths are relative to its folder, or a dict of the same keys.
+        folder : path, optional
+            The folder to which a dict's paths are relative.
+
+        Returns
+        -------
+        Recipe
+            The recipe, with its defaults filled in.
+
+        Examples
+        --------
+        >>> values = {"id": "dhaka", "bbox": (90.3, 23.7, 90.5, 23.9), "date": "2022-08-17"}
+        >>> gffzarr.build.Recipe.load(values).roi_id
+        'dhaka'
+        """
         folder = folder or Path.cwd()
         if not isinstance(source, Recipe | Mapping):
             source, folder = with_folder(source)

@@ -70,5 +70,26 @@ def pool(tiles: pd.DataFrame, cells: Sequence[str] = CELLS) -> Score | None:
 
 
 def pool_histograms(rows: pd.DataFrame, column: str = HISTOGRAMS[0]) -> np.ndarray:
-    """The histogram of all the pixels of some rows of `Report.histograms`."""
+    """Add up the histograms of predicted probability of some tiles.
+
+    Parameters
+    ----------
+    rows : pandas.DataFrame
+        Rows of a report's `histograms`.
+    column : str
+        The column that holds the histograms.
+
+    Returns
+    -------
+    numpy.ndarray
+        The counts of background pixels and of water pixels, at each level of probability.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> rows = gffzarr.evaluate(store, "predictions").histograms
+    >>> histogram = gffzarr.scoring.pool_histograms(rows)
+    >>> len(histogram)
+    2
+    """
     return sum(rows[column], np.zeros(2 * LEVELS, np.int64)).reshape(2, LEVELS)

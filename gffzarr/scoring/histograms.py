@@ -86,7 +86,26 @@ def _at_or_above(histogram: np.ndarray) -> np.ndarray:
 
 
 def probability_metrics(histogram: np.ndarray) -> dict[str, float | None]:
-    """The Brier score and average precision. The latter is None where there is no water."""
+    """The Brier score and the average precision of predicted probabilities.
+
+    Parameters
+    ----------
+    histogram : np.ndarray
+        What `pool_histograms` gave.
+
+    Returns
+    -------
+    dict
+        `brier` and `average_precision`. The latter is None where there is no water.
+
+    Examples
+    --------
+    >>> _ = gffzarr.predict(run, store, "predictions")
+    >>> rows = gffzarr.evaluate(store, "predictions").histograms
+    >>> histogram = gffzarr.scoring.pool_histograms(rows)
+    >>> 0 <= gffzarr.scoring.probability_metrics(histogram)["brier"] <= 1
+    True
+    """
     pixels, water = histogram.sum(), histogram[1].sum()
     false_alarms, hits = _at_or_above(histogram)
     precision = hits / np.maximum(hits + false_alarms, 1)

@@ -143,6 +143,23 @@ class Settings(BaseModel):
         An override of a mapping, such as `sizes`, changes only the entries that it names. Another
         model, loss, optimizer or scheduler drops the options of the one that it replaces.
         `model_fields_set` tells which settings were asked for.
+
+        Parameters
+        ----------
+        source : Settings, dict, str or path, optional
+            The settings to start from. By default, the paper's.
+        **overrides
+            Single settings, which `gffzarr.train` lists as its keywords.
+
+        Returns
+        -------
+        Settings
+            The checked settings, for `gffzarr.train`.
+
+        Examples
+        --------
+        >>> gffzarr.training.Settings.load("recommended", epochs=3).epochs
+        3
         """
         values = _read(source)
         given = {*(source.model_fields_set if isinstance(source, Settings) else values), *overrides}

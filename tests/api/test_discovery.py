@@ -100,10 +100,7 @@ import gffzarr
 for module in pkgutil.walk_packages(gffzarr.__path__, "gffzarr."):
     if module.name not in ("gffzarr.__main__", "gffzarr.stream.lightning"):
         importlib.import_module(module.name)
-        changed = [key for key, value in state().items() if value != before[key]]
-        if changed:
-            print(module.name, "changes", changed)
-            before = state()
+print(*(key for key, value in state().items() if value != before[key]), end="")
 """
 
 

@@ -13,11 +13,12 @@ from gffzarr.training import Settings
 
 IN_PACKAGES = """
     Store.events Store.info Store.patches
-    build.build build.dry_run curate.audit curate.read_floods
+    build.Recipe.load build.build build.dry_run curate.audit curate.read_floods
     curate.select curate.split forecast.dry_run forecast.forecast ingest.ingest labels.blend
     labels.classify labels.label labels.postprocess labels.split_water models.build plot.curves
     plot.outcomes plot.roi plot.rois plot.skill plot.tile plot.worst_tiles scoring.pool
-    scoring.skill training.Run.open training.save_run
+    scoring.pool_histograms scoring.probability_metrics
+    scoring.skill training.Run.open training.Settings.load training.save_run
 """.split()  # noqa: SIM905
 CALLS = [name for name in gffzarr.__all__ if inspect.isfunction(getattr(gffzarr, name))]
 CALLS += IN_PACKAGES
@@ -66,6 +67,13 @@ def test_the_example_runs(name, names, folder, monkeypatch):
 def test_train_spells_out_every_setting():
     own = {"store", "run", "settings", "storage_options", "progress", "log"}
     assert set(inspect.signature(gffzarr.train).parameters) == own | set(Settings.model_fields)
+
+
+def test_one_name_may_stand_for_a_list_where_that_is_documented(store, world, names, tmp_path):
+    roi = names["roi"]
+    assert gffzarr.copy(store, tmp_path / "copy", rois=roi, layers="hand") == [roi]
+    report = gffzarr.ingest.ingest(world, tmp_path / "new", rois=roi, layers="hand")
+    assert report.ingested == [roi]
 
 
 @pytest.mark.parametrize(
