@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from gffzarr.errors import InputError, StoreError, check_known, some
+from gffzarr.errors import InputError, StoreError, check_known, checks_keywords, some
 from gffzarr.io import Location, Range, Storage, fetch
 from gffzarr.schema import PARTITIONS
 from gffzarr.store import index
@@ -35,7 +35,7 @@ def partitions_of(fold: int, split: str) -> set[int]:
 
 
 class Snapshot:
-    """Later commits do not change it; open the store again to see them."""
+    """A store as it was when it was opened. Open it again to see later writes."""
 
     def __init__(self, storage: Storage, commit: index.Commit | None = None) -> None:
         self.storage = storage
@@ -71,7 +71,7 @@ class Snapshot:
 
     @cached_property
     def roi_table(self) -> pd.DataFrame:
-        """`rois` without geometry. A partition of -1 means that the ROI is in no fold."""
+        """The table `rois` without geometry. A partition of -1 means that an ROI is in no fold."""
         return self._table("rois").set_index("id")
 
     @cached_property
@@ -99,25 +99,87 @@ class Snapshot:
         """The release's ROIs that are not in its rois/, held or not. They are in no fold."""
         return sorted(index.read_membership(self.storage, self.commit).extras)
 
+    @checks_keywords
     def absent(self, fold: int = 0, split: str = "all") -> list[str]:
-        """ROIs of the benchmark that the partitions list for a split, and the store lacks."""
+        """The ROIs that the benchmark's partitions list for a split, and that this store lacks.
+
+        Parameters
+        ----------
+        fold : int
+            Which of the five folds, from 0 to 4.
+        split : str
+            "train", "val", "test" or "all". "all" is every ROI, whether or not a partition lists
+            it.
+
+        Returns
+        -------
+        list of str
+            Their ids. Scores on a split that lacks any are partial.
+
+        Examples
+        --------
+        >>> store.absent(0, "test")
+        []
+        """
         listed = self.partitions.index[self.partitions.isin(partitions_of(fold, split))]
         return listed.difference(self.roi_table.index).difference(self.extras).tolist()
 
+    @checks_keywords
     def split_rois(self, fold: int, split: str, include_built: bool = False) -> pd.Index:
-        """The ROIs of a split. "all" is every ROI, whether or not a partition lists it."""
+        """The ROIs of one split of a fold.
+
+        Parameters
+        ----------
+        fold : int
+            Which of the five folds, from 0 to 4.
+        split : str
+            "train", "val", "test" or "all". "all" is every ROI, whether or not a partition lists
+            it.
+        include_built : bool
+            Let ROIs from outside the release into folds.
+
+        Returns
+        -------
+        pandas.Index
+            Their ids.
+
+        Examples
+        --------
+        >>> roi in store.split_rois(0, "all")
+        True
+        """
         rois = self.roi_table
         chosen = rois["partition"].isin(partitions_of(fold, split))
         if not include_built:
             chosen &= rois["origin"] == "release"
         return rois.index if split == "all" else rois.index[chosen]
 
+    @checks_keywords
     def lacking(self, layers: Collection[str], rois: Iterable[str]) -> dict[str, list[str]]:
-        """Those of `rois` that lack any of `layers`, with the layers that each lacks."""
+        """Find the ROIs that lack some layers.
+
+        Parameters
+        ----------
+        layers : list of str
+            The layers to look for.
+        rois : list of str
+            The ids of the ROIs to look in.
+
+        Returns
+        -------
+        dict
+            For each ROI that lacks any of the layers, those that it lacks.
+
+        Examples
+        --------
+        >>> store.lacking(["hand"], [roi])
+        {}
+        """
         held = self.roi_table["layers"].to_dict()
         short = {roi: [n for n in layers if n not in held[roi].split(",")] for roi in rois}
         return {roi: names for roi, names in short.items() if names}
 
+    @checks_keywords
     def select(
         self,
         fold: int = 0,
@@ -128,10 +190,34 @@ class Snapshot:
         skip_incomplete: bool = False,
         include_built: bool = False,
     ) -> pd.DataFrame:
-        """The rows of `self.tiles` in a split; with `tiles`, only those, and in their order.
+        """The tiles of one split of a fold.
 
-        An ROI that lacks a layer in `needs` is an error. It is left out with `skip_incomplete`, or
-        if it is an extra that `tiles` does not ask for.
+        Parameters
+        ----------
+        fold : int
+            Which of the five folds, from 0 to 4.
+        split : str
+            "train", "val", "test" or "all". "all" is every ROI, whether or not a partition lists
+            it.
+        tiles : pandas.DataFrame, optional
+            Keep only these rows of `store.tiles`, in their order.
+        needs : list of str
+            Layers that each ROI must have. An extra that lacks one is left out, unless `tiles` asks
+            for it.
+        skip_incomplete : bool
+            Leave out ROIs that lack a layer, which are otherwise an error.
+        include_built : bool
+            Let ROIs from outside the release into folds.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows of `store.tiles`.
+
+        Examples
+        --------
+        >>> set(store.select(0, "test")["roi"]) == set(store.split_rois(0, "test"))
+        True
         """
         chosen = self.tiles if tiles is None else self.tiles.iloc[self._positions(tiles)]
         chosen = chosen[chosen["roi"].isin(self.split_rois(fold, split, include_built))]
@@ -170,8 +256,27 @@ class Snapshot:
                 )
         return positions
 
+    @checks_keywords
     def statistics(self, fold: int = 0, *, rois: Collection[str] | None = None) -> pd.DataFrame:
-        """Count, mean and std by (layer, band), over a fold's training ROIs or over `rois`."""
+        """The count, mean and standard deviation of each band, over a fold's training ROIs.
+
+        Parameters
+        ----------
+        fold : int
+            Which of the five folds, from 0 to 4.
+        rois : list of str, optional
+            Use these ROIs instead of the fold's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `count`, `mean` and `std`, by layer and band.
+
+        Examples
+        --------
+        >>> bool(store.statistics(fold=0).loc[("s1", "VV"), "std"] > 0)
+        True
+        """
         rois = self.split_rois(fold, "train") if rois is None else rois
         check_known("ROI", rois, self.roi_table.index)
         if not len(rois):
@@ -204,8 +309,25 @@ class Snapshot:
     def reader(self, roi: str) -> CubeReader:
         return self.readers([roi])[roi]
 
+    @checks_keywords
     def cube(self, roi: str) -> "xr.DataTree":
-        """An ROI's cube, lazily, in shard-sized Dask chunks. A lost shard is an error."""
+        """All layers of one ROI, read lazily in Dask chunks of one shard. A lost shard is an error.
+
+        Parameters
+        ----------
+        roi : str
+            The ROI's id.
+
+        Returns
+        -------
+        xarray.DataTree
+            The fine layers are in the group `fine`, and each context layer has a group of its own.
+
+        Examples
+        --------
+        >>> store.cube(roi)["fine"]["hand"].dims
+        ('y', 'x')
+        """
         from gffzarr.store.cubes import open_cube
 
         return open_cube(self.reader(roi))

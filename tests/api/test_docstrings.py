@@ -12,7 +12,8 @@ from gffzarr.errors import InputError
 from gffzarr.training import Settings
 
 IN_PACKAGES = """
-    Store.events Store.info Store.patches
+    Store.absent Store.cube Store.events Store.info Store.lacking Store.patches Store.select
+    Store.split_rois Store.statistics
     build.Recipe.load build.build build.dry_run curate.audit curate.read_floods
     curate.select curate.split forecast.dry_run forecast.forecast ingest.ingest labels.blend
     labels.classify labels.label labels.postprocess labels.split_water models.build plot.curves
