@@ -24,7 +24,7 @@ CASES = [
     ("info s4://bucket/gff", "s4"),
     ("info {store} --storage-option anon", "KEY=VALUE"),
     ("plot {store} nowhere", "Unknown ROI 'nowhere'"),
-    ("plot {store} --out {tmp}/typo/map.png", "typo.*Check the path"),
+    ("plot {store} --out {tmp}/typo/map.png", "no folder .*typo to hold map.png"),
     ("export {store} nowhere {tmp}/out", "Unknown ROI 'nowhere'"),
     ("ingest {world} {tmp}/new --layer radar", "Unknown layer 'radar'"),
     ("train {one} {tmp}/run --model logistic", "split of fold 0 has no tiles.*Choose another"),
