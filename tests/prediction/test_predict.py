@@ -177,7 +177,7 @@ def test_replacing_predictions_removes_stale_files_and_no_others(store, run, tmp
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda batch: batch["hand"], r"shape \(.*2, 224, 224\)"),
+        (lambda batch: batch["hand"].expand(-1, 4, -1, -1), r"shape \(.*2, 224, 224\)"),
         (lambda batch: low_ground(batch) * torch.nan, "NaN for ROI"),
         ("no-such-run", "no run at"),
     ],
