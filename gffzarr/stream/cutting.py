@@ -5,7 +5,7 @@ not rounded when a user turns on TF32.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import cv2
@@ -20,6 +20,7 @@ from gffzarr.stream.context_cache import ContextCells
 
 # For each layer, the context of each sample's ROI.
 Contexts = Mapping[str, Sequence[ContextCells]]
+Gather = Callable[[Tensor], Tensor]
 
 
 class Uncut(NamedTuple):
@@ -46,8 +47,10 @@ class Uncut(NamedTuple):
         flat += torch.arange(0, samples * count, count, dtype=flat.dtype, device=device)[
             :, None, None
         ]
-        shares = None if shares is None else shares.flatten(0, 1)
-        windows = _gathered(cells.view(-1, planes), flat.flatten(0, 1), shares)
+        # The whole batch is cut as one window.
+        shares = None if shares is None else shares.flatten(0, 1)[None]
+        (gather,) = _gathers(flat.flatten(0, 1)[None], shares)
+        windows = gather(cells.view(-1, planes))
         return windows.view(samples, -1, planes).mT.contiguous().view(samples, *self.shape)
 
 
@@ -57,19 +60,19 @@ def cut_windows(
     """Each layer's windows around the points, on the CPU."""
 
     @cache
-    def taps_on(grids: tuple, resampling: str) -> tuple[Tensor, Tensor | None]:
+    def gathers_on(grids: tuple, resampling: str) -> list[Gather]:
         taps, weights = window_taps(grids, lon, lat, spec, resampling)
         sizes = torch.tensor([grid.shape for grid in grids], dtype=torch.int32)
-        return _flattened(torch.from_numpy(taps), _tensor(weights), sizes)
+        return _gathers(*_flattened(torch.from_numpy(taps), _tensor(weights), sizes))
 
     windows = {}
     for name, layers in contexts.items():
-        flat, shares = taps_on(tuple(layer.grid for layer in layers), LAYERS[name].resampling)
+        gathers = gathers_on(tuple(layer.grid for layer in layers), LAYERS[name].resampling)
         windows[name] = allocate((len(lon), *spec.shape_of(name)), "float32")
         # A sample at a time, so that its window is still in the processor's cache to be turned.
-        for i, planes in enumerate(windows[name].numpy().reshape(len(lon), -1, flat.shape[1])):
-            window = _gathered(layers[i].rows, flat[i], None if shares is None else shares[i])
-            cv2.transpose(window.numpy(), planes)
+        outs = windows[name].numpy().reshape(len(lon), -1, spec.window_cells**2)
+        for gather, layer, planes in zip(gathers, layers, outs, strict=True):
+            cv2.transpose(gather(layer.rows).numpy(), planes)
     return windows
 
 
@@ -123,16 +126,30 @@ def _flattened(taps: Tensor, weights: Tensor | None, sizes: Tensor) -> tuple[Ten
 def _outer(combine: Callable[[Tensor, Tensor], Tensor], rows: Tensor, cols: Tensor) -> Tensor:
     """Two of [window, cell, tap] to [window, cell², tap²]."""
     windows, cells, taps = rows.shape
-    down = rows[..., None].expand(-1, -1, -1, taps).reshape(windows, cells, 1, -1)
-    across = cols.repeat(1, 1, taps)[:, None]
+    # Both are spelt out along whole rows of cells, so that the innermost loop is a long one.
+    down = rows.repeat_interleave(taps, 2).repeat(1, 1, cells)
+    across = cols.repeat(1, 1, taps).view(windows, 1, -1)
     return combine(down, across).view(windows, cells**2, taps**2)
 
 
-def _gathered(cells: Tensor, flat: Tensor, shares: Tensor | None) -> Tensor:
-    """[window cell, plane]: the weighted sum of each one's taps, or without weights the largest."""
+def _gathers(flat: Tensor, shares: Tensor | None) -> list[Gather]:
+    """For each window, the function from its source cells to its own, each [cell, plane].
+
+    A cell is the weighted sum of its taps, or without weights their largest. All else is prepared
+    here, since every call into torch hands the GIL to another thread.
+    """
     if shares is None:
-        return reduce(torch.fmax, (cells.index_select(0, tap) for tap in flat.T))
-    count, taps = flat.shape
+        return [partial(_largest, taps) for taps in flat.mT]
+    _, count, taps = flat.shape
     starts = torch.arange(0, count * taps, taps, dtype=flat.dtype, device=flat.device)
+    pairs = zip(flat.flatten(1), shares.flatten(1), strict=True)
+    return [partial(_weighted_sum, starts, *pair) for pair in pairs]
+
+
+def _largest(taps: Tensor, cells: Tensor) -> Tensor:
+    return reduce(torch.fmax, (cells.index_select(0, tap) for tap in taps))
+
+
+def _weighted_sum(starts: Tensor, taps: Tensor, shares: Tensor, cells: Tensor) -> Tensor:
     # The operator itself: its wrapper in torch.nn costs as much again.
-    return torch.embedding_bag(cells, flat.view(-1), starts, per_sample_weights=shares.view(-1))[0]
+    return torch.embedding_bag(cells, taps, starts, per_sample_weights=shares)[0]

@@ -101,8 +101,8 @@ def read_ahead(
         return
     cancel, local = threading.Event(), reader.store.storage.local
     fetcher = None if local or blocks is None else _Fetcher(reader, batches, blocks, cancel)
-    # A thread on object storage mostly waits, so there every batch in the making has one.
-    threads = min(ahead, _cores(), _MOST_THREADS) if local else ahead
+    # A thread that fetches for itself mostly waits, so then every batch in the making has one.
+    threads = min(ahead, _cores(), _MOST_THREADS) if local or fetcher else ahead
     torch.get_num_threads()  # fixes this thread's count before the pool's threads lower theirs
     pool = ThreadPoolExecutor(threads, "gffzarr-loader", torch.set_num_threads, (1,))
 

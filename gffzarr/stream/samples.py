@@ -119,10 +119,12 @@ class SampleReader:
         return nearby_blocks(self._roi_of[positions], self._rowcols[positions])
 
     def fetch(self, positions: np.ndarray, cancel: threading.Event | None = None) -> Chunks:
-        """The compressed chunks of these samples' fine layers."""
+        """The compressed chunks of these samples' fine layers. Their context is loaded too."""
+        cubes, windows = self._windows(positions, cancel)
+        self._contexts(cubes, [], cancel)
         sources = {
             source
-            for cube, window in zip(*self._windows(positions, cancel), strict=True)
+            for cube, window in zip(cubes, windows, strict=True)
             for name in self._fine
             if not self._is_hidden(cube, name)
             for source in cube.window_sources(name, window)
@@ -187,9 +189,20 @@ class SampleReader:
                     out[...] = np.nan
                 else:
                     reads += cube.plan_window(name, window, out, self.spec.bands.get(name))
+        if chunks:
+            decode_reads(reads, chunks())
+        contexts = self._contexts(cubes, [] if chunks else reads, cancel)
+        batch["lead_days"] = torch.tensor([cube.roi.lead_days for cube in cubes])
+        batch["index"] = torch.from_numpy(self._index[index])
+        if self._places:
+            batch["row"], batch["col"] = torch.tensor(self._rowcols[index].T.tolist())
+        return batch, contexts
+
+    def _contexts(
+        self, cubes: list[CubeReader], unfetched: list[ChunkRead], cancel: threading.Event | None
+    ) -> Contexts:
+        """The cubes' context. Any other reads travel in the same round as what is not yet held."""
         by_roi = {cube.roi.id: cube for cube in cubes}
-        # Chunks that nobody has fetched travel in the same round as context that is not yet held.
-        unfetched = [] if chunks else reads
 
         def load(new: list[str]) -> dict[str, RoiContext]:
             plans = {(r, n): self._plan_context(by_roi[r], n) for r in new for n in self._coarse}
@@ -202,13 +215,7 @@ class SampleReader:
             }
 
         held = self._memory()[0].get(list(by_roi), load)
-        if chunks:
-            decode_reads(reads, chunks())
-        batch["lead_days"] = torch.tensor([cube.roi.lead_days for cube in cubes])
-        batch["index"] = torch.from_numpy(self._index[index])
-        if self._places:
-            batch["row"], batch["col"] = torch.tensor(self._rowcols[index].T.tolist())
-        return batch, {name: [held[cube.roi.id][name] for cube in cubes] for name in self._coarse}
+        return {name: [held[cube.roi.id][name] for cube in cubes] for name in self._coarse}
 
     def _plan_context(self, cube: CubeReader, name: str) -> tuple[np.ndarray, list[ChunkRead]]:
         spec = self.spec
