@@ -61,14 +61,17 @@ class _Download:
 
 
 class Remote:
-    """`label` names the place in messages. `Storage` describes the public methods."""
+    """`label` names the place in messages, and `options` are the user's for this protocol.
+
+    `Storage` describes the public methods.
+    """
 
     most_requests = 192
     # Whether reads need our own timer, which `_open` must then answer in chunks.
     times_reads = False
 
-    def __init__(self, fs: Any, root: str, label: str) -> None:
-        self.fs, self.root, self.label = fs, root, label
+    def __init__(self, fs: Any, root: str, label: str, options: Mapping[str, Any]) -> None:
+        self.fs, self.root, self.label, self.options = fs, root, label, options
 
     @staticmethod
     def connection(options: dict[str, Any]) -> dict[str, Any]:

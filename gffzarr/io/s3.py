@@ -50,8 +50,8 @@ def _config() -> dict[str, Any]:
 class S3(Remote):
     times_reads = True
 
-    def __init__(self, fs: Any, root: str, label: str) -> None:
-        super().__init__(fs, root, label)
+    def __init__(self, fs: Any, root: str, label: str, options: Mapping[str, Any]) -> None:
+        super().__init__(fs, root, label, options)
         self.bucket = root.partition("/")[0]
         fs.retries = 1
 
@@ -68,9 +68,8 @@ class S3(Remote):
     def _fast(self) -> obstore_client.Client | None:
         fs = self.fs
         plain = (
-            set(fs.storage_options) - {"use_listings_cache", "config_kwargs"} <= _UNDERSTOOD
+            set(self.options) <= _UNDERSTOOD
             and set(fs.client_kwargs) <= _UNDERSTOOD_CLIENT
-            and fs.config_kwargs == _config()
             and (self.server.startswith("http:") or not os.environ.get("AWS_CA_BUNDLE"))
         )
         return obstore_client.client_for(fs, self.bucket) if plain else None

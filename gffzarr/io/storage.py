@@ -58,14 +58,15 @@ class Storage:
 
     def _connection(self) -> tuple[Any, Disk | Remote]:
         if os.getpid() not in self._by_process:
-            options = {"use_listings_cache": False, **options_of(self._protocol, self.options)}
+            own = options_of(self._protocol, self.options)
+            options = {"use_listings_cache": False, **own}
             try:
                 options = {} if self._protocol == "file" else self._kind.connection(options)
                 fs, root = fsspec.url_to_fs(self.url, **options)
             except (ImportError, TypeError, ValueError) as error:
                 raise InputError(f"Cannot use {self}: {redact(error)}") from None
             root, local = root.rstrip("/"), isinstance(fs, LocalFileSystem)
-            place = Disk(root) if local else self._kind(fs, root, str(self).rstrip("/"))
+            place = Disk(root) if local else self._kind(fs, root, str(self).rstrip("/"), own)
             self._by_process[os.getpid()] = fs, place
         return self._by_process[os.getpid()]
 

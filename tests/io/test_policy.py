@@ -75,6 +75,12 @@ def test_reads_listings_and_existence_checks_outlast_an_outage(served, policy, f
     assert proxy.agents() == {AGENT}
 
 
+def test_obstore_reads_for_every_storage_and_not_only_the_first(proxy, s3, monkeypatch):
+    through(proxy, s3).write("first", SMALL)
+    monkeypatch.setattr(s3_module.S3, "_call", None)
+    assert [through(proxy, s3).read("first") for _ in range(2)] == [SMALL, SMALL]
+
+
 def test_no_answer_is_not_an_absence(served, policy):
     proxy, place = served
     policy.patience, storage = 0.1, place()

@@ -26,6 +26,13 @@ from tests.support import releases
 CONTEXT = ["era5", "era5_land", "glofas", "hydroatlas", "dem_context"]
 
 
+@pytest.fixture
+def any_values(monkeypatch):
+    """Let coordinates and day numbers pass for weather."""
+    for band in RANGES:
+        monkeypatch.setitem(RANGES, band, (-1e9, 1e9))
+
+
 def everything(store, **options):
     (batch,) = gffzarr.loader(store, split="all", batch_size=100, **options)
     return {name: values.numpy() for name, values in batch.items()}
@@ -74,10 +81,8 @@ def test_a_batch_has_the_documented_shapes(store):
 
 @pytest.mark.parametrize("kind", ["generated", "kurosiwo"])
 def test_rasters_of_their_own_coordinates_come_back_as_the_cell_centres(
-    release, tmp_path, kind, monkeypatch
+    release, tmp_path, kind, any_values
 ):
-    for band in RANGES:
-        monkeypatch.setitem(RANGES, band, (-1e9, 1e9))
     roi = releases.ids(release, kind)[0]
     boxes = geopandas.read_file(releases.file_of(release, roi, "tiles")).to_crs(4326)
     lon, lat = np.array([box.centroid.coords[0] for box in boxes.geometry]).T
@@ -201,7 +206,7 @@ def test_an_issue_time_hides_what_came_after_it(store):
     np.testing.assert_equal(early, usual)
 
 
-def test_a_year_of_history_and_missing_days(release, tmp_path):
+def test_a_year_of_history_and_missing_days(release, tmp_path, any_values):
     roi = releases.ids(release)[0]
 
     def year(data):
