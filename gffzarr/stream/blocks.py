@@ -7,7 +7,7 @@ import pandas as pd
 
 from gffzarr.schema import SHARD, TILE
 
-DEFAULT_BLOCK_TILES = 8
+DEFAULT_BLOCK_TILES = 16
 # A block of windows is this many times as wide as the strip that it shares with the next, so that
 # the strips add about a third to the bytes read.
 _WIDTH_PER_STRIP = 6

@@ -100,24 +100,27 @@ def read_ahead(
     if not batches:
         return
     cancel, local = threading.Event(), reader.store.storage.local
-    fetcher = None if local or blocks is None else _Fetcher(reader, batches, blocks, cancel)
+    # The first batch fetches just its own chunks, and has the network to itself, to come soon.
+    fetcher = None
+    if not local and blocks is not None and len(batches) > 1:
+        fetcher = _Fetcher(reader, batches[1:], blocks[len(batches[0]) :], cancel)
     # A thread that fetches for itself mostly waits, so then every batch in the making has one.
     threads = min(ahead, _cores(), _MOST_THREADS) if local or fetcher else ahead
     torch.get_num_threads()  # fixes this thread's count before the pool's threads lower theirs
     pool = ThreadPoolExecutor(threads, "gffzarr-loader", torch.set_num_threads, (1,))
 
     def submit(step: int) -> Future[T]:
-        return pool.submit(make, batches[step], cancel, fetcher.take(step) if fetcher else None)
+        chunks = fetcher.take(step - 1) if fetcher and step else None
+        return pool.submit(make, batches[step], cancel, chunks)
 
     try:
-        # The first batch has the network to itself, so that it comes soon.
         pending = deque([submit(0)])
         for step in range(len(batches)):
             made = pending.popleft().result()
             later = range(step + 1 + len(pending), min(step + 1 + ahead, len(batches)))
             pending.extend(map(submit, later))
             if fetcher:
-                fetcher.begin_before(step + 1 + 2 * ahead)
+                fetcher.begin_before(step + 2 * ahead)
             yield made
     finally:
         cancel.set()

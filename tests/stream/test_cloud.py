@@ -38,7 +38,8 @@ def test_requests(store, bucket):
         assert {count for line, count in first.items() if "/era5/" in line} == {1}
         assert len(list(loader)) == 12
         second = proxy.take()[0]
-        assert len(second) == 3 * 4 and all("/fine/" in line for line in second)
+        # One request a layer for each ROI. The first tile comes alone, and may split its block.
+        assert len(second) in (4 * 4, 5 * 4) and all("/fine/" in line for line in second)
 
 
 @pytest.mark.parametrize("reader", ["obstore", "s3fs"])
