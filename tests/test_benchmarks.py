@@ -111,6 +111,12 @@ def test_loader(output):
     assert text.startswith("4 invented tiles in 1 ROIs\nLocal disk") and "windows/s" in text
 
 
+@needs_minio
+def test_copying(output):
+    text = output("copying --rois 1 --tiles 4 --event-rois 3 --repeats 1")
+    assert text.count("times as fast") == 2 and "events of 3 ROIs" in text
+
+
 def test_mapper(output, shared):
     from benchmarks import mapper
 

@@ -52,12 +52,18 @@ def rasters_at(storage: Storage) -> list[Raster]:
 
 def from_rasters(rasters: Sequence[Raster], named: Mapping[int, str] | None) -> FineSource:
     """A raster of classes, in one piece or several. `named` says what each value means."""
-    # A mask often declares its dry class as nodata.
+    # Zeros are read even if they are declared as nodata, since a mask often means dry by that.
     kept = tuple(named or [BACKGROUND])
     rasters = [replace(each, overrides=each.overrides._replace(classes=kept)) for each in rasters]
     found = set().union(*map(values_in, rasters))
     with rasters[0].open() as file:
         ours = file.dataset.tags().get(f"class_{FLOOD}") == "flood"
+        zero_is_nodata = file.dataset.nodata == BACKGROUND
+    if zero_is_nodata and BACKGROUND in found and not named:
+        raise rasters[0].fault(
+            "it declares 0 as nodata, which may mean dry ground or ground that was not seen. Say "
+            "what each value means with `classes=`, calling 0 background or unlabelled."
+        )
     if named:
         check_known("class", named.values(), CLASS_CODES)
         classes = {value: CLASS_CODES[name] for value, name in named.items()}

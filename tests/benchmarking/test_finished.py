@@ -10,7 +10,7 @@ import gffzarr
 from gffzarr.benchmarking import benchmark, entries, trials
 from gffzarr.cli import app
 from gffzarr.errors import InputError
-from gffzarr.training import pickled, save_run
+from gffzarr.training import Run, pickled, save_run
 from tests.benchmarking.test_benchmark import LOGISTIC
 from tests.training.test_saving import LowGround
 
@@ -49,8 +49,9 @@ def test_runs_cubes_and_geotiffs_of_one_model_score_alike(store, mine, tmp_path)
 
 
 def test_skill_is_given_against_days_hidden_and_is_not_predicted_twice(
-    store, run, tmp_path, monkeypatch
+    store, run, tmp_path, tmp_path_factory, monkeypatch
 ):
+    run = Run.open(shutil.copytree(run.storage.root, tmp_path_factory.mktemp("run") / "copy"))
     results = benchmark(store, tmp_path, {"tiny": run}, [0], days_hidden=[60, 1])
     skill = results.skill.query("stratum == 'overall' and metric == 'brier'")
     assert skill["issue_days_before"].tolist() == [1, 60]

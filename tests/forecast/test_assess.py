@@ -110,7 +110,7 @@ def as_fine_utm_mask(folder):
         dst_crs=grid.crs,
         dst_transform=rasterio.Affine(*grid.transform),
     )
-    return write(folder / "utm.TIF", mask, grid, nodata=0)
+    return write(folder / "utm.TIF", mask, grid)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +174,13 @@ def test_values_that_are_not_plain_are_refused_until_they_are_named(forecast, tm
             assess(forecast, path)
     named = ["assess", str(forecast), str(path), "--classes", "0=background,255=flood"]
     assert "0.625" in CliRunner().invoke(app, named).stdout
+
+
+def test_a_nodata_of_zero_is_dry_only_if_the_user_says_so(forecast, tmp_path):
+    path = write(tmp_path / "seen.tif", np.uint8(flood() > 0), nodata=0)
+    with pytest.raises(InputError, match=r"declares 0 as nodata.*`classes=`"):
+        assess(forecast, path)
+    assert assess(forecast, path, classes={0: "background", 1: "flood"})["counts"] == COUNTS
 
 
 def test_what_cannot_be_assessed_is_refused_and_nothing_is_written(forecast, tmp_path):
