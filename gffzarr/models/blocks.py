@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gffzarr.models import fused
-
 LEAD_WIDTH = 16
 Norm = Literal["group", "batch", "layer"]
 Padding = Literal["reflect", "zeros"]
@@ -75,10 +73,16 @@ class GroupNorm(nn.GroupNorm):
             return super().forward(frames)
         # Moments by channel first: compiled, that reads channels-last memory in its own order.
         variances, means = torch.var_mean(frames.float(), dim=(2, 3), correction=0)
-        mean, variance = fused.pool_moments(means, variances, self)
+        mean = self._by_group(means)
+        variance = self._by_group(variances + (means - mean).square())
         gain = (variance + self.eps).rsqrt() * (self.weight if self.affine else 1)
         offset = (self.bias if self.affine else 0) - mean * gain
         return frames * gain[..., None, None] + offset[..., None, None]
+
+    def _by_group(self, values: Tensor) -> Tensor:
+        """Each of [frames, channels] replaced by the mean over its group."""
+        groups = values.unflatten(1, (self.num_groups, -1))
+        return groups.mean(2, keepdim=True).expand_as(groups).flatten(1)
 
 
 def _norm(kind: Norm, channels: int, affine: bool) -> nn.Module:
@@ -91,8 +95,6 @@ def _norm(kind: Norm, channels: int, affine: bool) -> nn.Module:
 
 class ReflectedConv(nn.Conv2d):
     def forward(self, frames: Tensor) -> Tensor:
-        if fused.pays_off(frames):
-            return fused.reflected_conv(frames, self.weight, self.stride[0])
         if not (frames.is_cuda or torch.compiler.is_compiling()):
             return super().forward(frames)
         # CUDA's 2D padding leaves channels-last memory; its 3D padding of [H, W, C] does not.
@@ -121,8 +123,6 @@ class Unit(nn.Module):
 
     def forward(self, frames: Tensor, lead: Tensor) -> Tensor:
         frames = self.layer(frames)
-        if fused.pays_off(frames):
-            return fused.modulate(frames, self.norm, *self.film.amounts(frames, lead))
         return self.film(self.norm(frames), lead).relu_().to(frames.dtype)
 
 

@@ -13,7 +13,8 @@ def _moments(values: np.ndarray) -> tuple[int, float, float]:
         return 0, 0.0, 0.0
     # Measured from any one of the values, squares do not swamp the variance.
     with np.errstate(invalid="ignore"):
-        deviations = np.subtract(values, values[0], dtype=np.float64)
+        deviations = values.astype(np.float64)
+        deviations -= deviations[0]
     shift = np.einsum("i->", deviations) / values.size
     if not np.isfinite(shift):
         return _moments(values[np.isfinite(values)])
