@@ -238,5 +238,6 @@ def test_impossible_values_are_nan_and_rain_is_never_negative(read):
 
 @pytest.mark.parametrize("bounds", [(1, 2, 3), "6,50,7,51", 5, (6, 51, 7, 50), (np.nan, 0, 1, 1)])
 def test_bad_bounds_are_named(bounds, read):
-    with pytest.raises(InputError, match="west, south, east and north"):
+    cause = "takes a list" if isinstance(bounds, str) else "west, south, east and north"
+    with pytest.raises(InputError, match=cause):
         read(cf("total_precipitation", 0, DAYS), bounds=bounds)
