@@ -148,8 +148,9 @@ def test_overlapping_windows_fetch_little_more_than_the_tiles(large, s3_endpoint
                 pass
             return proxy.take()
 
-        requests, tiles = cost(shuffle=True)
-        assert len(requests) < len(cost(shuffle=True, block_tiles=1)[0]) / 5
+        # The first batch fetches its tiles one by one, so it is kept small beside so few tiles.
+        requests, tiles = cost(shuffle=True, batch_size=2)
+        assert len(requests) < len(cost(shuffle=True, batch_size=2, block_tiles=1)[0]) / 5
         for size, overlap in ((224, 112), (448, 112), (256, 0)):
             for shuffle in (False, True):
                 assert cost(size=size, overlap=overlap, shuffle=shuffle)[1] <= 1.5 * tiles
