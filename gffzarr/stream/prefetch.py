@@ -100,17 +100,18 @@ def read_ahead(
     if not batches:
         return
     cancel, local = threading.Event(), reader.store.storage.local
-    # The first batch fetches just its own chunks, and has the network to itself, to come soon.
-    fetcher = None
-    if not local and blocks is not None and len(batches) > 1:
-        fetcher = _Fetcher(reader, batches[1:], blocks[len(batches[0]) :], cancel)
+    # A first batch of tiles fetches just its own chunks, so that it comes soon. Other windows share
+    # their chunks with later batches, which would then fetch them again.
+    fetcher, alone = None, 0 if reader.places else 1
+    if not local and blocks is not None and len(batches) > alone:
+        fetcher = _Fetcher(reader, batches[alone:], blocks[alone * len(batches[0]) :], cancel)
     # A thread that fetches for itself mostly waits, so then every batch in the making has one.
     threads = min(ahead, _cores(), _MOST_THREADS) if local or fetcher else ahead
     torch.get_num_threads()  # fixes this thread's count before the pool's threads lower theirs
     pool = ThreadPoolExecutor(threads, "gffzarr-loader", torch.set_num_threads, (1,))
 
     def submit(step: int) -> Future[T]:
-        chunks = fetcher.take(step - 1) if fetcher and step else None
+        chunks = fetcher.take(step - alone) if fetcher and step >= alone else None
         return pool.submit(make, batches[step], cancel, chunks)
 
     try:

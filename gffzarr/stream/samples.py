@@ -77,7 +77,7 @@ class SampleReader:
         self.context_cache_bytes = context_cache_bytes
         self._disk = None if cache_dir is None else DiskCache(cache_dir, cache_bytes)
         self._by_process: dict[int, tuple[ContextCache, BufferPool]] = {}
-        self._places, self._moving = places, False
+        self.places, self._moving = places, False
         self._locate(store.tiles if windows is None else windows)
 
     def _locate(self, windows: pd.DataFrame) -> None:
@@ -95,7 +95,7 @@ class SampleReader:
         """
         reader = copy.copy(self)
         reader._locate(windows)
-        reader._places, reader._moving = True, moving
+        reader.places, reader._moving = True, moving
         if moving:
             reader._by_process = self._by_process
         return reader
@@ -194,7 +194,7 @@ class SampleReader:
         contexts = self._contexts(cubes, [] if chunks else reads, cancel)
         batch["lead_days"] = torch.tensor([cube.roi.lead_days for cube in cubes])
         batch["index"] = torch.from_numpy(self._index[index])
-        if self._places:
+        if self.places:
             batch["row"], batch["col"] = torch.tensor(self._rowcols[index].T.tolist())
         return batch, contexts
 
