@@ -28,17 +28,15 @@ def _places(windows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return windows["roi"].factorize(sort=True)[0], windows[["row", "col"]].to_numpy()
 
 
-def stored_order(windows: pd.DataFrame) -> np.ndarray:
-    """The positions of a table's rows, in the order of their first chunks' bytes."""
-    rois, rowcols = _places(windows)
-    return np.lexsort((rowcols[:, 1], rowcols[:, 0] // TILE, _squares(rois, rowcols, SHARD)))
-
-
 def tile_blocks(tiles: pd.DataFrame, block_tiles: int) -> np.ndarray:
     """Each tile's block: a run of up to `block_tiles` that follow one another in a shard."""
-    order = stored_order(tiles)
-    shards = _squares(*_places(tiles), SHARD)[order]
-    _, first, shard, count = np.unique(shards, True, True, True)
+    rois, rowcols = _places(tiles)
+    shards = _squares(rois, rowcols, SHARD)
+    # The order of the tiles' bytes.
+    order = np.lexsort((rowcols[:, 1], rowcols[:, 0] // TILE, shards))
+    _, first, shard, count = np.unique(
+        shards[order], return_index=True, return_inverse=True, return_counts=True
+    )
     runs = -(-count // block_tiles)
     nth = np.arange(len(order)) - first[shard]
     blocks = np.empty(len(order), np.int64)
